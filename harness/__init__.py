@@ -1,0 +1,1 @@
+"""A benchmark and analysis harness for architecture comparisons."""

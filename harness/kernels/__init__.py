@@ -1,0 +1,1 @@
+"""Implementations of the wirings' mixing: the literal reference, and fused ones for CPU and GPU."""

@@ -1,0 +1,48 @@
+"""A language model: token embedding, one stack, a final norm and a linear head."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from harness.models.geometry import Geometry
+from harness.models.site import Site
+from harness.models.wiring.base import StackFactory
+from harness.registry import BACKBONES
+
+
+@BACKBONES.register("tokens")
+class LanguageModel(nn.Module):
+    inputs = "tokens"
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        site: Site,
+        stack: StackFactory,
+        *,
+        tied: bool = False,
+        stream_precision: Literal["fp32", "bf16"] = "fp32",
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(geometry.vocab, site.width)
+        self.head = nn.Linear(site.width, geometry.vocab, bias=False)
+        nn.init.normal_(self.embedding.weight, std=site.init_std)
+        nn.init.normal_(self.head.weight, std=site.init_std)
+        if tied:
+            self.head.weight = self.embedding.weight
+        self.positions = None
+        if site.positions == "learned":
+            self.positions = nn.Parameter(torch.randn(site.tokens, site.width) * site.init_std)
+        self.dropout = nn.Dropout(site.dropout)
+        self.stack = stack(site)
+        self.norm = site.normaliser()
+        self.narrow_streams = stream_precision == "bf16"
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.embedding(ids)  # [B, T, D]
+        if self.positions is not None:
+            x = x + self.positions[: ids.shape[1]]
+        if self.narrow_streams and x.device.type != "meta" and torch.is_autocast_enabled(x.device.type):
+            x = x.bfloat16()
+        return self.head(self.norm(self.stack(self.dropout(x))))  # [B, T, vocab]

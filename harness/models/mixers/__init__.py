@@ -1,0 +1,1 @@
+"""The branches of sublayers. Every module here is imported to find its registered classes."""

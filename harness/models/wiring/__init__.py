@@ -1,0 +1,1 @@
+"""How sublayers are connected. Every module here is imported to find its registered classes."""

@@ -1,0 +1,64 @@
+"""What every wiring provides."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from harness.models.site import Site, Sublayer
+
+
+class BlockFactory(Protocol):
+    def __call__(self, index: int, **changes: Any) -> list[Sublayer]:
+        """The sublayers of block `index`, built for the stack's site with `changes` made to it."""
+
+
+@dataclass(frozen=True)
+class SkipPath:
+    """The linear maps of a stack with every branch at zero, per token, in float64, each [L, M, out, in].
+
+    `prefix[l]` leads from the input through layer l; `suffix[l]` from just before layer l to the output.
+    """
+
+    prefix: Tensor
+    suffix: Tensor
+    single: Tensor | None = None  # each layer's own map, where the stack is a chain
+    unit: str = "sublayer"  # what L counts
+
+    @classmethod
+    def chain(cls, maps: Tensor) -> "SkipPath":
+        """From each layer's matrix as applied, [L, M, N, N]. Later layers multiply on the left."""
+        maps = maps.double()
+        prefix = accumulate(maps, lambda product, later: later @ product)
+        suffix = accumulate(maps.flip(0), lambda product, earlier: product @ earlier)
+        return cls(torch.stack(list(prefix)), torch.stack(list(suffix)).flip(0), maps)
+
+
+class Wiring(nn.Module):
+    """Owns a stack. Built as `Wiring(site, blocks, **options)`; maps [B, T, D] to [B, T, D].
+
+    `forward` hands its `extras` to every sublayer, and passes its state through `self.tap` before the first layer
+    and after each one: that is where the stability probe measures.
+
+    Any module may name parameters in a `static_mixing` tuple, which keeps them from weight decay.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tap = nn.Identity()
+
+    def skip_path(self, x: Tensor, **extras: Any) -> SkipPath | None:
+        """The skip path that `forward` applies to this input, or None where there is no linear one."""
+        return None
+
+
+class StackFactory(Protocol):
+    def __call__(self, site: Site, name: str = "stack") -> Wiring:
+        """A stack for `site`. Stacks of one model need different names, or they start with the same weights."""
+
+
+def all_sublayers(site: Site, blocks: BlockFactory, **changes: Any) -> list[Sublayer]:
+    """The sublayers of every block, in order."""
+    return [sublayer for index in range(site.depth) for sublayer in blocks(index, **changes)]

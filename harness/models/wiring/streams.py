@@ -1,0 +1,70 @@
+"""What HC, mHC and their relatives share: N parallel streams, read and written by each sublayer.
+
+    X' = H_res X + H_post^T F(H_pre X)        X: [..., N, D];  H_res is indexed [out, in]
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from harness.kernels.reference import Carry
+from harness.models.wiring.base import SkipPath, Wiring
+
+
+def expand_streams(x: Tensor, streams: int = 4) -> Tensor:
+    """Copy [..., D] into [..., N, D], before the first layer."""
+    return x.unsqueeze(-2).expand(*x.shape[:-1], streams, x.shape[-1]).contiguous()
+
+
+def reduce_streams(x: Tensor) -> Tensor:
+    """Sum [..., N, D] into [..., D], after the last layer."""
+    return x.sum(-2, dtype=x.dtype)
+
+
+class StreamLayer(nn.Module):
+    """One branch with its three maps. A subclass says how the maps are made, in `read`."""
+
+    def __init__(self, branch: nn.Module, width: int, streams: int) -> None:
+        super().__init__()
+        self.branch = branch
+        self.width, self.streams = width, streams
+        self.kernel_used: str | None = None
+
+    def read(self, x: Tensor) -> tuple[Tensor, Carry]:
+        """From streams [M, N, D]: the branch's input [M, D], and what the write needs."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if x.shape[-2:] != (self.streams, self.width):
+            raise ValueError(
+                f"expected streams of shape [..., {self.streams}, {self.width}], got {list(x.shape)}; "
+                "call expand_streams before the first layer"
+            )
+        branch_input, carry = self.read(x.reshape(-1, self.streams, self.width))
+        self.kernel_used = carry.kernel
+        y = self.branch(branch_input.view(*x.shape[:-2], self.width), *args, **kwargs)
+        return carry.write(y.reshape(-1, self.width)).view(x.shape)
+
+
+class StreamWiring(Wiring):
+    def __init__(self, layers: Iterable[StreamLayer], streams: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.streams = streams
+
+    def forward(self, x: Tensor, **extras: Any) -> Tensor:
+        x = self.tap(expand_streams(x, self.streams))  # [B, T, N, D]
+        for layer in self.layers:
+            x = self.tap(layer(x, **extras))
+        return reduce_streams(x)
+
+    def skip_path(self, x: Tensor, **extras: Any) -> SkipPath:
+        x = expand_streams(x, self.streams)
+        maps = []
+        for layer in self.layers:
+            assert isinstance(layer, StreamLayer)
+            maps.append(layer.read(x.flatten(0, -3))[1].res)
+            x = layer(x, **extras)
+        return SkipPath.chain(torch.stack(maps))

@@ -1,0 +1,85 @@
+"""Named, swappable parts. A part's options are the keyword-only arguments of its constructor."""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, TypeVar
+
+from annotated_types import Ge, Gt, Lt
+
+from harness.errors import InputError, unknown
+
+Part = TypeVar("Part", bound=Callable[..., Any])
+
+# Ranges for options; a suite that leaves them is refused before anything runs.
+Count = Annotated[int, Gt(0)]
+Positive = Annotated[float, Gt(0)]
+Probability = Annotated[float, Ge(0), Lt(1)]
+
+
+class Registry:
+    """The parts of one kind. The built-in ones are found by importing every module of `package`."""
+
+    def __init__(self, kind: str, package: str | None) -> None:
+        self.kind = kind
+        self._package = package
+        self._parts: dict[str, Any] = {}
+
+    def register(self, name: str) -> Callable[[Part], Part]:
+        """A decorator that makes a part available to suites under `name`."""
+
+        def add(part: Part) -> Part:
+            taken = (self._parts if _built_in(part) else self._all()).get(name.lower())
+            if taken is not None and taken.__module__ != part.__module__:
+                raise InputError(f"there is already a {self.kind} named {name!r}; choose another name")
+            self._parts[name.lower()] = part
+            return part
+
+        return add
+
+    def forget_plugins(self) -> None:
+        """Drop users' parts, so that one suite's do not show through in the next."""
+        self._parts = {name: part for name, part in self._parts.items() if _built_in(part)}
+
+    def __getitem__(self, name: str) -> Any:
+        if name.lower() not in self._all():
+            raise InputError(unknown(self.kind, name, self))
+        return self._parts[name.lower()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._all()))
+
+    def _all(self) -> dict[str, Any]:
+        package, self._package = self._package, None
+        if package:
+            for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+                importlib.import_module(f"{package}.{module.name}")
+        return self._parts
+
+
+def _built_in(part: Any) -> bool:
+    return bool(part.__module__.startswith("harness."))
+
+
+def options_of(part: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The options that a part takes. A constructor with `**options` also takes its base class's."""
+    parameters = inspect.signature(part, eval_str=True).parameters.values()
+    own = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+    if isinstance(part, type) and any(p.kind is p.VAR_KEYWORD for p in parameters):
+        definer = next(base for base in part.__mro__ if "__init__" in vars(base))
+        if definer.__bases__:
+            return options_of(definer.__bases__[0]) | own
+    return own
+
+
+def pick(part: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `options` that `part` takes."""
+    return {name: options[name] for name in options_of(part) if name in options}
+
+
+BACKBONES = Registry("backbone", "harness.models.backbones")
+MIXERS = Registry("mixer", "harness.models.mixers")
+WIRINGS = Registry("wiring", "harness.models.wiring")
+TASKS = Registry("task kind", "harness.tasks")
+METRICS = Registry("metric", None)  # users' own; the built-in ones are fixed by the results format

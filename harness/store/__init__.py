@@ -1,0 +1,1 @@
+"""Results on disk: records, manifests, identity and provenance. No torch."""

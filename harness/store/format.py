@@ -1,0 +1,131 @@
+"""The results format: one record per cell, and one manifest per suite and kind of machine."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from harness.suite.claims import Analysis, Claim
+
+FORMAT = 1
+
+Kind = Literal["count", "train", "cost"]
+Status = Literal["ok", "diverged", "oom", "timeout", "failed"]
+Role = Literal["count", "cost_count", "tune", "train", "cost", "match"]
+Json = dict[str, Any]
+
+FINISHED = ("ok", "diverged")  # divergence is a finding; the other failures are tried again
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Series(Stored):
+    step: list[int] = []
+    value: list[float | None] = []  # None where the number was not finite
+
+
+class Measured(Stored):
+    """What a worker found."""
+
+    status: Status = "ok"
+    error: str | None = None
+    kernels: list[str] = []  # the mixing kernels that ran
+    values: dict[str, int | float | None] = {}  # one number each; a training cell's are from its last step
+    series: dict[str, Series] = {}  # by step
+    samples: dict[str, list[float]] = {}  # one number per process
+    details: Json = {}  # profiles, matrices and lists for the report
+
+
+class Machine(Stored):
+    key: str  # names the kind of machine, in file names too
+    device: Literal["cpu", "cuda"]
+    name: str  # the processor or the GPU
+    cores: int
+
+
+class Provenance(Stored):
+    created: str  # UTC, ISO 8601
+    seconds: float  # the cell's wall time, with whatever else was running
+    commit: str | None
+    dirty: bool | None
+    versions: dict[str, str]
+    machine: Machine
+
+
+class Record(Measured):
+    format: int = FORMAT
+    id: str
+    kind: Kind
+    spec: Json  # what `id` is the hash of: only what differs from the defaults
+    resolved: Json  # the same with every default filled in
+    data: Json | None = None
+    code: dict[str, str]  # a fingerprint of each source file that the cell used
+    provenance: Provenance
+    checksum: str = ""  # of all the other fields
+
+
+class CellRef(Stored):
+    """A cell's part in a variant.
+
+    count: parameters and FLOPs of the model that trains.  cost_count: the same at the `[cost]` shape, if there is one.
+    tune: a trial of one rate.  train: one of the suite's seeds.  cost: time and memory.  match: the timing behind
+    equal-time steps.
+    """
+
+    id: str
+    role: Role
+    seed: int | None = None
+    lr: float | None = None
+
+
+class Matched(Stored):
+    """One quantity that was matched to the baseline's, and how near it came."""
+
+    quantity: Literal["params", "flops", "train_flops", "train_time"]
+    option: str  # what was solved for: a model option, or `steps`
+    value: int | float
+    target: float
+    achieved: float
+
+
+class Tuned(Stored):
+    rates: list[float]  # every rate tried, ascending
+    chosen: float | None  # None if no trial finished; the variant then has no training cells
+    at_edge: bool
+
+
+class Variant(Stored):
+    """One architecture at one point of the sweep, with the choices made for it."""
+
+    arch: str
+    point: Json = {}  # such as {"model.depth": 8}
+    baseline: int | None = None  # the index of the variant that this one is compared with; None for a baseline
+    preset: str | None = None
+    cite: list[str] = []
+    model: Json  # every option, defaults included; or `factory` or `huggingface`, and `options`
+    task: Json = {}
+    train: Json = {}
+    data: Json | None = None
+    cost_shape: Json = {}  # the `[cost]` model options that apply, with `batch`, `context` and `threads`
+    check_causal: bool = True
+    matched: list[Matched] = []
+    tuned: Tuned | None = None
+    cells: list[CellRef] = []
+
+
+class Manifest(Stored):
+    format: int = FORMAT
+    suite: str
+    updated: str  # UTC, ISO 8601: when the rest last changed
+    machine: Machine
+    title: str
+    description: str = ""
+    baseline: str
+    seeds: list[int]
+    metrics: list[str]
+    analysis: Analysis = Analysis()
+    claims: list[Claim] = []
+    left_out: dict[str, str] = {}  # label: the requirement that this machine lacks
+    variants: list[Variant]
+    checksum: str = ""

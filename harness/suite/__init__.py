@@ -1,0 +1,1 @@
+"""What a suite may say: typed specs, loading and sweeps. No torch."""

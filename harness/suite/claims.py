@@ -1,0 +1,49 @@
+"""The keys of a suite that steer the analysis: how verdicts are reached, and which published claims are tested."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+_CONFIG = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Analysis(BaseModel):
+    """How verdicts are reached."""
+
+    model_config = _CONFIG
+
+    metric: str | None = None
+    """The score that verdicts are about; by default `test_loss`, or `val_loss` where there is no test split."""
+    margin: float | None = Field(None, gt=0)
+    """Differences smaller than this, in the metric's unit, count as equivalent."""
+    alpha: float = Field(0.05, gt=0, lt=1)
+    """The rate of false verdicts allowed over one table."""
+
+
+class Claim(BaseModel):
+    """A published claim, and a test of it on the results."""
+
+    model_config = _CONFIG
+
+    text: str
+    """The claim, in a sentence."""
+    source: str
+    """Where it was published."""
+    scale: str
+    """The scale at which it was published."""
+    published: float | None = None
+    """The published figure, on the same footing as the measured one."""
+    metric: str
+    """A metric of the tidy table."""
+    arch: str
+    """The label that the claim is about."""
+    against: str | None = None
+    """The label that it is compared with."""
+    test: Literal["better", "equivalent", "above", "below", "near"]
+    """`better` and `equivalent` judge the paired difference; the others, the value, or its ratio to `against`."""
+    threshold: float | None = None
+    """For `above` and `below`."""
+    tolerance: float | None = Field(None, ge=0)
+    """For `near`, the distance allowed from `published`; for `equivalent`, the margin."""
+    where: dict[str, Any] = {}
+    """The point of the sweep at which the claim is tested."""

@@ -1,0 +1,167 @@
+"""The keys of a suite. Options of models and tasks belong to their classes, and are checked when planning."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from harness.suite.claims import Analysis, Claim
+
+Options = dict[str, Any]
+Grid = dict[str, Any]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Train(Table):
+    """The recipe."""
+
+    steps: int = Field(300, gt=0)
+    """Optimiser steps."""
+    batch: int = Field(8, gt=0)
+    """Examples per step, over all micro-batches and ranks."""
+    lr: float = Field(3e-3, gt=0)
+    """Peak learning rate."""
+    schedule: Literal["cosine", "constant", "wsd"] = "cosine"
+    """What follows the warm-up. `wsd` holds the peak, then falls linearly over the last fifth of the steps."""
+    warmup: int | None = Field(None, ge=0)
+    """Steps of linear warm-up; by default a tenth of `steps`."""
+    final_lr_ratio: float = Field(0.1, ge=0, le=1)
+    """Where `cosine` and `wsd` end, as a share of `lr`."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` updates the hidden linear layers, scaled to AdamW's step size, and leaves the rest to AdamW."""
+    betas: tuple[Fraction, Fraction] = (0.9, 0.95)
+    """AdamW's moment decays."""
+    weight_decay: float = Field(0.1, ge=0)
+    """Decoupled weight decay."""
+    decay: Literal["matrices", "matrices-and-mixing", "all"] = "matrices"
+    """What decays: matrices but no static mixing weights (HC's and nanoGPT's rule), those too (DenseFormer's), or all."""
+    clip: float = Field(1.0, ge=0)
+    """Largest gradient norm; 0 for no clipping."""
+    label_smoothing: Fraction = 0.0
+    """Applies to the training loss alone."""
+    accumulate: int = Field(1, gt=0)
+    """Micro-batches that each rank splits its share of a batch into."""
+    ranks: int = Field(1, gt=0)
+    """Data-parallel processes for one cell, at the same global batch and data order."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """`bf16` is autocast; weights and optimiser stay in fp32."""
+    compile: bool = False
+    """Run the model through `torch.compile`."""
+    cuda_graph: bool = False
+    """Replay each step as one CUDA graph. Needs a GPU and batches of one shape."""
+    threads: int = Field(1, gt=0)
+    """CPU threads of a training cell."""
+    evals: int = Field(6, gt=0)
+    """Times that validation and the gain probe run, evenly spread, besides step 0."""
+    eval_examples: int = Field(128, gt=0)
+    """Held-out examples for each point of the validation curve."""
+    final_examples: int = Field(1024, gt=0)
+    """Held-out examples for the last validation loss and the test loss."""
+    checkpoint_every: int | None = Field(None, gt=0)
+    """Steps between checkpoints; by default, about once a minute."""
+    tensorboard: bool = False
+    """Write TensorBoard logs under the results folder's `.work/tensorboard`."""
+
+
+class Cost(Table):
+    """Another shape for FLOPs, memory and throughput. Any other key is a model option."""
+
+    model_config = ConfigDict(extra="allow")
+
+    batch: int | None = Field(None, gt=0)
+    """By default, the recipe's."""
+    context: int | None = Field(None, gt=0)
+    """By default, the task's."""
+    threads: int | None = Field(None, gt=0)
+    """CPU threads; by default, every core that the process may use."""
+    processes: int = Field(3, gt=0)
+    """Fresh processes per architecture: the sample behind each interval."""
+    repeats: int = Field(5, gt=0)
+    """Least number of timed steps per process, interleaved with the baseline's."""
+
+
+class Match(Table):
+    """Give every architecture the baseline's budget."""
+
+    size: Literal["params", "flops"] | None = None
+    """Solve the option `vary` for the baseline's parameters or forward FLOPs."""
+    vary: str = "width"
+    """The numeric model option that is solved for."""
+    steps: Literal["flops", "time"] | None = None
+    """Solve the number of steps for the baseline's training FLOPs or training time."""
+
+
+class Tune(Table):
+    """Choose each architecture's learning rate on validation data, before the suite's seeds run."""
+
+    lr: tuple[Annotated[float, Field(gt=0)], ...] = Field(min_length=2)
+    """The rates that every architecture tries."""
+    seeds: tuple[Seed, ...] = Field((1000,), min_length=1)
+    """Seeds for tuning; none may be among the suite's."""
+    extend: int = Field(2, ge=0)
+    """Rates that may be added, at the grid's own spacing, while the best is at an edge."""
+
+
+class Arch(Table):
+    """One architecture. Any other key is a model option."""
+
+    model_config = ConfigDict(extra="allow")
+
+    preset: str | None = None
+    """A named set of options; by default the label, if that is a preset, and else `transformer`."""
+    factory: str | None = None
+    """Your own model: `file.py:function` or `package.module:function`."""
+    huggingface: str | None = None
+    """A Hugging Face causal model, untrained, from a `config.json` or a model type such as `llama`."""
+    options: Options = {}
+    """Arguments for `factory`, or changes to the `huggingface` config."""
+    check_causal: bool | None = None
+    """Overrides the suite's."""
+    requires: tuple[str, ...] = ()
+    """Modules, or `cuda`, without which this architecture is left out."""
+    vary: str | None = None
+    """Overrides `match.vary`."""
+    train: Options = {}
+    """Overrides of `[train]`."""
+    task: Options = {}
+    """Overrides of `[task]`."""
+    sweep: Grid = {}
+    """Overrides of `[sweep]`, and further axes."""
+
+
+class Suite(Table):
+    """A comparison."""
+
+    title: str = ""
+    """The report's heading; by default, the suite's name."""
+    description: str = ""
+    """A paragraph under the heading."""
+    baseline: str | None = None
+    """The label that the others are compared with; by default, the first."""
+    seeds: tuple[Seed, ...] = Field((0,), min_length=1)
+    """One training run per architecture for each."""
+    metrics: tuple[str, ...] = Field(("params", "flops", "loss"), min_length=1)
+    """Any of `params`, `flops`, `memory`, `throughput`, `loss`, `gain`, `stability`, and your own."""
+    plugins: tuple[str, ...] = ()
+    """Python files or modules that register mixers, wirings or metrics. They are executed."""
+    check_causal: bool = True
+    """Test each model for a leak of the future before it trains on a causal task."""
+    timeout_s: float = Field(600, gt=0)
+    """A worker that makes no progress for this long is stopped, and its cell is a `timeout`."""
+    task: Options = {}
+    """`kind` (by default `lm`) and that kind's options."""
+    model: Options = {}
+    """Options for every architecture that has them."""
+    train: Train = Train()
+    cost: Cost = Cost()
+    sweep: Grid = {}
+    """Lists of values under `model.`, `task.` or `train.` keys; every combination runs."""
+    match: Match = Match()
+    tune: Tune | None = None
+    analysis: Analysis = Analysis()
+    claim: tuple[Claim, ...] = ()
+    arch: dict[str, Arch] = Field(min_length=1)

@@ -1,0 +1,1 @@
+"""Data and batches for each kind of task."""
