@@ -58,9 +58,9 @@ class Train(Table):
     evals: int = Field(6, gt=0)
     """Times that validation and the gain probe run, evenly spread, besides step 0."""
     eval_examples: int = Field(128, gt=0)
-    """Held-out examples for each point of the validation curve."""
-    final_examples: int = Field(1024, gt=0)
-    """Held-out examples for the last validation loss and the test loss."""
+    """Size of the fixed validation set, spread over the validation split."""
+    test_examples: int = Field(1024, gt=0)
+    """Size of the fixed test set, which is scored once, at the end."""
     checkpoint_every: int | None = Field(None, gt=0)
     """Steps between checkpoints; by default, about once a minute."""
     tensorboard: bool = False
