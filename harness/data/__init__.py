@@ -1,0 +1,1 @@
+"""Finding, reading, tokenising and caching data. Nothing here imports torch."""

@@ -1,0 +1,71 @@
+"""Prepared data on disk: built once, by one process, and then memory-mapped by all."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from harness.errors import InputError
+
+LAYOUT = 1  # raise it whenever the same input would be prepared differently
+
+Facts = dict[str, Any]
+
+
+def root() -> Path:
+    return Path(os.environ.get("ARCHBENCH_CACHE") or user_cache_path("archbench")).expanduser()
+
+
+def digest(*parts: Any) -> str:
+    """The SHA-256 of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def prepared(kind: str, files: Sequence[Path], options: Any, build: Callable[[Path], Facts]) -> tuple[Path, Facts]:
+    """The folder that `build` fills from `files`, and the facts it returns. It runs again only if a file changes."""
+    slot = root() / kind / digest(LAYOUT, [str(file.absolute()) for file in files], options)[:24]
+    try:
+        # The change time shows an edit even where a tool has put the size and the modification time back.
+        stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, files)]
+        folder = slot / digest(stamps)[:24]
+        if not (folder / "facts.json").exists():
+            slot.mkdir(parents=True, exist_ok=True)
+            with FileLock(slot.with_suffix(".lock")):
+                if not (folder / "facts.json").exists():
+                    _fill(folder, build)
+        facts = json.loads((folder / "facts.json").read_bytes())
+        if _sizes(folder) != facts.pop("file_bytes"):
+            raise InputError(f"the cached data in {folder} are damaged; delete that folder")
+    except OSError as error:
+        raise InputError(
+            f"cannot prepare the data in the cache {root()} (ARCHBENCH_CACHE moves it): {error}"
+        ) from error
+    return folder, facts
+
+
+def _fill(folder: Path, build: Callable[[Path], Facts]) -> None:
+    for leftover in folder.parent.iterdir():  # copies from before an edit, or the draft of a killed process
+        shutil.rmtree(leftover, ignore_errors=True)
+    draft = folder.with_suffix(".draft")
+    draft.mkdir()
+    try:
+        facts = build(draft) | {"file_bytes": _sizes(draft)}
+        (draft / "facts.json").write_bytes(json.dumps(facts).encode())
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in folder.iterdir() if file.suffix in (".bin", ".npy")}

@@ -1,0 +1,89 @@
+"""Finding a user's files, and opening them."""
+
+import glob
+import gzip
+import importlib
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import IO
+
+from harness.errors import InputError, unknown
+
+GZIP_SUFFIXES = (".gz", ".dz")  # dictzip is gzip with an index
+
+
+def find(folder: Path, data: str | list[str], names: Iterable[str] = ()) -> list[Path]:
+    """The files that paths, folders and globs stand for. `names` are the data sets that a typo may have meant."""
+    found: list[Path] = []
+    for entry in [data] if isinstance(data, str) else data:
+        if not entry.strip():
+            raise InputError("a path to data is empty")
+        path = resolve(folder, entry)
+        # Path.glob takes no absolute patterns.
+        matches = (
+            [entry] if path.exists() else glob.glob(str(Path(entry).expanduser()), root_dir=folder, recursive=True)
+        )  # noqa: PTH207
+        if not matches:
+            hint = f", and it is an {unknown('data set', entry, names)}" if names and not path.suffix else ""
+            raise InputError(f"there is no file or folder {path}{hint}")
+        for match in sorted(resolve(folder, match) for match in matches):
+            found += walk(match) if match.is_dir() else [match]
+    if not found:
+        raise InputError(f"there are no files in {data!r}")
+    return list(dict.fromkeys(found))  # a file that was read twice would reach both training and held-out data
+
+
+def resolve(folder: Path, entry: str) -> Path:
+    return Path(os.path.normpath(folder / Path(entry).expanduser()))
+
+
+def walk(folder: Path, skip: tuple[str, ...] = ()) -> list[Path]:
+    """The files under a folder, but for hidden ones, in the same order on every system."""
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    found: list[Path] = []
+    for entry in entries:
+        if not entry.name.startswith(".") and entry.name not in (*skip, "Thumbs.db", "desktop.ini", "__MACOSX"):
+            found += walk(folder / entry.name, skip) if entry.is_dir() else [folder / entry.name]
+    return found
+
+
+def label(data: str | list[str]) -> str:
+    """A name for the record, which says nothing of where the files live."""
+    names = [Path(entry).name or "." for entry in ([data] if isinstance(data, str) else data)]
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def suffix(path: Path) -> str:
+    """The suffix that tells a file's format, compressed or not."""
+    return (path.with_suffix("") if path.suffix.lower() in GZIP_SUFFIXES else path).suffix.lower()
+
+
+@contextmanager
+def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[IO[str]]:
+    """A text file, gzipped or not, without its byte-order mark. Faults met while reading it name it."""
+    opener = gzip.open if path.suffix.lower() in GZIP_SUFFIXES else open
+    codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
+    try:
+        file = opener(path, "rt", encoding=codec, newline=newline)
+    except (OSError, LookupError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    try:
+        with file:
+            yield file
+    except UnicodeError as error:
+        raise InputError(f"{path} is not {encoding} text; save it as UTF-8, or set `encoding`") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file: {error}") from error
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    """A library that only some data need."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"this task needs {module.split('.')[0]}: pip install 'archbench[{extra}]'") from error

@@ -1,0 +1,67 @@
+"""Where the files of public data sets come from: ARCHBENCH_DATA, a Debian package, or a checked download."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.data import cache
+from harness.errors import InputError
+
+
+class Source(NamedTuple):
+    url: str = ""
+    checksum: str = ""  # of the download, as algorithm:digest
+    installed: str = ""  # where a Debian package puts the file
+    package: str = ""
+
+
+MULTI30K = "https://raw.githubusercontent.com/multi30k/dataset/a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/"
+
+SOURCES = {
+    "tinyshakespeare.txt": Source(
+        "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt",
+        "sha256:86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed",
+    ),
+    "gcide.dict.dz": Source(installed="/usr/share/dictd/gcide.dict.dz", package="dict-gcide"),
+    **{
+        f"multi30k/{name}": Source(MULTI30K + name, f"sha256:{checksum}")
+        for name, checksum in {
+            "train.de.gz": "726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
+            "train.en.gz": "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
+            "val.de.gz": "f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a",
+            "val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
+            "test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+            "test_2016_flickr.en.gz": "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
+        }.items()
+    },
+}
+
+
+def locate(name: str) -> Path:
+    """The file `name`, downloaded only if there is no copy here."""
+    source = SOURCES[name]
+    download = cache.root() / "downloads" / name
+    given = os.environ.get("ARCHBENCH_DATA")
+    for path in (given and Path(given).expanduser() / name, source.installed and Path(source.installed), download):
+        if isinstance(path, Path) and path.is_file():
+            return path
+    remedy = f"put the file at $ARCHBENCH_DATA/{name}"
+    if source.package:
+        remedy = f"install Debian's package {source.package}, or {remedy}"
+    if not source.url:
+        raise InputError(f"{name} is not on this machine; {remedy}")
+
+    import pooch  # slow to import, and seldom needed
+
+    try:  # pooch moves the file into place only once its checksum is right
+        pooch.retrieve(source.url, source.checksum, fname=download.name, path=download.parent)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot download {source.url} ({error}); {remedy}") from error
+    return download
+
+
+def verify(name: str, path: Path) -> None:
+    """Refuse a copy that is not the published file, since results would carry the data set's name."""
+    algorithm, expected = SOURCES[name].checksum.split(":")
+    if cache.file_digest(path, algorithm) != expected:
+        raise InputError(f"{path} does not have the checksum of {SOURCES[name].url}; replace it or delete it")
