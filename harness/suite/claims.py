@@ -1,10 +1,18 @@
 """The keys of a suite that steer the analysis: how verdicts are reached, and which published claims are tested."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 _CONFIG = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+_NEEDS = {
+    "better": ("against",),
+    "equivalent": ("against", "tolerance"),
+    "above": ("threshold",),
+    "below": ("threshold",),
+    "near": ("published", "tolerance"),
+}
 
 
 class Analysis(BaseModel):
@@ -47,3 +55,28 @@ class Claim(BaseModel):
     """For `near`, the distance allowed from `published`; for `equivalent`, the margin."""
     where: dict[str, Any] = {}
     """The point of the sweep at which the claim is tested."""
+
+    @field_validator("where")
+    @classmethod
+    def _dotted(cls, where: dict[str, Any]) -> dict[str, Any]:
+        """TOML reads an unquoted `model.depth = 8` as a nested table."""
+        flat: dict[str, Any] = {}
+        for key, value in where.items():
+            nested = key in ("model", "task", "train") and isinstance(value, dict)
+            flat |= {f"{key}.{option}": item for option, item in value.items()} if nested else {key: value}
+        return flat
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        needs = _NEEDS[self.test]
+        for key in needs:
+            if getattr(self, key) is None:
+                raise ValueError(f"the test {self.test!r} needs `{key}`")
+        for key in ("threshold", "tolerance"):
+            if getattr(self, key) is not None and key not in needs:
+                raise ValueError(f"the test {self.test!r} has no use for `{key}`")
+        if self.against == self.arch:
+            raise ValueError(f"the claim compares {self.arch!r} with itself")
+        if self.test == "equivalent" and self.tolerance == 0:
+            raise ValueError("the test 'equivalent' needs a `tolerance` above 0")
+        return self

@@ -1,0 +1,68 @@
+"""Loss spikes, sensitivity to the learning rate, and Pareto fronts."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
+from typing import TypeVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from harness.analysis.study import Entry
+from harness.store.format import Record
+
+Key = TypeVar("Key")
+
+SPIKE_WINDOW = 32  # steps
+SPIKE_DEVIATIONS = 6
+SPIKE_RISE = 0.1
+MAD_TO_SD = 1.4826
+
+
+def spikes(losses: Sequence[float | None]) -> int:
+    """Stretches of steps at which the loss is far above the median of the steps just before."""
+    loss = np.array([value for value in losses if value is not None])
+    if len(loss) <= SPIKE_WINDOW:
+        return 0
+    before = sliding_window_view(loss[:-1], SPIKE_WINDOW)  # [steps - window, window]
+    median = np.median(before, axis=1)
+    spread = MAD_TO_SD * np.median(np.abs(before - median[:, None]), axis=1)
+    high = loss[SPIKE_WINDOW:] - median > np.maximum(SPIKE_DEVIATIONS * spread, SPIKE_RISE * np.abs(median))
+    return int(high[0] + np.sum(high[1:] & ~high[:-1]))
+
+
+def trials(entry: Entry) -> dict[float, list[Record]]:
+    """The tuning trials by rate, ascending."""
+    by_rate = defaultdict(list)
+    for cell, record in entry.cells:
+        if cell.role == "tune" and cell.lr and record:
+            by_rate[cell.lr].append(record)
+    return dict(sorted(by_rate.items()))
+
+
+def trial_loss(records: Sequence[Record], index: int = -1) -> float | None:
+    """The mean validation loss of one rate's trials: the last (None unless all finished), or with index 0 the first."""
+    usable = [r for r in records if "val_loss" in r.series and (index == 0 or r.status == "ok")]
+    losses = [loss for record in usable if (loss := record.series["val_loss"].value[index]) is not None]
+    return fmean(losses) if losses and len(losses) == len(records) else None
+
+
+def rate_sensitivity(entry: Entry, rates: Collection[float]) -> float | None:
+    """The mean excess over the best loss, across `rates`. No trial counts as worse than the untrained model."""
+    losses = []
+    for rate, records in trials(entry).items():
+        first, last = trial_loss(records, 0), trial_loss(records)
+        if rate in rates and first is not None and all(r.status in ("ok", "diverged") for r in records):
+            losses.append(first if last is None else min(first, last))
+    return fmean(losses) - min(losses) if len(losses) == len(rates) > 1 else None
+
+
+def pareto_front(points: Mapping[Key, tuple[float, float]]) -> list[Key]:
+    """Of (cost, loss) points, those that no other matches in both and beats in one; cheapest first."""
+    front, best = [], (math.inf, math.inf)
+    for key in sorted(points, key=points.__getitem__):
+        if points[key][1] < best[1] or points[key] == best:
+            front.append(key)
+            best = points[key]
+    return front
