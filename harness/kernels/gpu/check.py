@@ -1,0 +1,87 @@
+"""Whether the kernels may serve given streams. They must first match the reference on that very device."""
+
+import importlib.util
+import operator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.kernels import reference
+from harness.kernels.gpu import ops
+
+MAX_STREAMS = 8
+TOKENS = 37  # several blocks of most kernels, the last of them ragged
+
+_verdicts: dict[tuple[Any, ...], str | None] = {}
+
+
+def unavailable(x: Tensor) -> str | None:
+    """Why the kernels cannot serve these streams [M, N, D], or None if they can."""
+    if x.dtype not in (torch.float32, torch.bfloat16):
+        return f"the Triton kernels take float32 or bfloat16 streams, not {x.dtype}"
+    streams, width = operator.index(x.shape[1]), operator.index(x.shape[2])  # plain numbers, even when traced
+    if not 1 <= streams <= MAX_STREAMS:
+        return f"the Triton kernels take 1 to {MAX_STREAMS} streams, not {streams}"
+    return _verdict(x.device, x.dtype, streams, width)
+
+
+def _verdict(device: torch.device, dtype: torch.dtype, streams: int, width: int) -> str | None:
+    # These are what the kernels are compiled for, so the check runs the very code that the model will.
+    key = device, dtype, streams, width, torch.backends.cuda.matmul.fp32_precision
+    if key not in _verdicts:
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return "the Triton kernels cannot be checked during CUDA graph capture; run one step before capturing"
+        # A new thread has none of the caller's modes: no_grad, inference, autocast, tracing, saved-tensor hooks.
+        with ThreadPoolExecutor(1) as thread:
+            _verdicts[key] = thread.submit(_check, device, dtype, streams, width).result()
+    return _verdicts[key]
+
+
+# `torch.compile` runs this once instead of tracing it. `torch.compiler.assume_constant_result` sets the same mark, but
+# imports the whole compiler to do it.
+_verdict._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _check(device: torch.device, dtype: torch.dtype, n: int, d: int) -> str | None:
+    if importlib.util.find_spec("triton") is None:
+        return "Triton is not installed; install archbench[triton]"
+    noise = torch.Generator().manual_seed(0)
+
+    def normal(*shape: int, std: float = 1.0, dtype: torch.dtype = torch.float32) -> Tensor:
+        return (torch.randn(shape, generator=noise, dtype=torch.float32, device="cpu") * std).to(device, dtype)
+
+    p = (n + 2) * n
+    x, d_out = normal(2, TOKENS, n, d, dtype=dtype)
+    y, d_input = normal(2, TOKENS, d, dtype=dtype)
+    cases: dict[str, tuple[str, list[Any]]] = {
+        "mHC": ("mhc_read", [normal(n * d, p, std=(n * d) ** -0.5), 1 + normal(3, std=0.2), normal(p), 3]),
+        "HC": ("hc_read", [normal(d, n + 2, std=d**-0.5), 1 + normal(2, std=0.2), normal(n, n + 2)]),
+        "static HC": ("hc_read", [None, None, normal(n, n + 2)]),
+    }
+    # Wide enough never to refuse sound kernels; a miscompiled one is wrong in its leading digits.
+    tolerance = 1e-3 if dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32" else 3e-2
+    for name, (read, parameters) in cases.items():
+        arguments = [y, d_input, d_out, x, *parameters]
+        expected = _results(getattr(reference, read), *(a.double() if isinstance(a, Tensor) else a for a in arguments))
+        try:
+            found = _results(getattr(ops, read), *arguments)
+        except Exception as error:  # Triton's compiler, its launcher and the driver each raise their own kinds
+            return f"the Triton kernels for {name} do not run on {device}: {type(error).__name__}: {error}"
+        for ours, true in zip(found, expected, strict=True):
+            miss = float((ours - true).abs().max() / true.abs().max().clamp_min(1))
+            if not miss <= tolerance:  # so that NaN fails
+                return f"the Triton kernels for {name} differ from the reference on {device} by {miss:.2g}"
+    return None
+
+
+def _results(read: Callable[..., Any], y: Tensor, d_input: Tensor, d_out: Tensor, *arguments: Any) -> list[Tensor]:
+    """Every output and every gradient of one read and write."""
+    y, *inputs = (a.clone().requires_grad_() if isinstance(a, Tensor) else a for a in (y, *arguments))
+    branch_input, carry = read(*inputs)
+    out = carry.write(y)
+    leaves = [a for a in (y, *inputs) if isinstance(a, Tensor)]
+    gradients = torch.autograd.grad([branch_input, out], leaves, [d_input, d_out])
+    return [result.detach() for result in (branch_input, out, carry.post, carry.res, *gradients)]
