@@ -3,6 +3,7 @@
 import glob
 import gzip
 import importlib
+import importlib.util
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -23,10 +24,9 @@ def find(folder: Path, data: str | list[str], names: Iterable[str] = ()) -> list
         if not entry.strip():
             raise InputError("a path to data is empty")
         path = resolve(folder, entry)
-        # Path.glob takes no absolute patterns.
-        matches = (
-            [entry] if path.exists() else glob.glob(str(Path(entry).expanduser()), root_dir=folder, recursive=True)
-        )  # noqa: PTH207
+        matches = [entry]
+        if not path.exists():  # Path.glob takes no absolute patterns
+            matches = glob.glob(str(Path(entry).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
         if not matches:
             hint = f", and it is an {unknown('data set', entry, names)}" if names and not path.suffix else ""
             raise InputError(f"there is no file or folder {path}{hint}")
@@ -43,8 +43,10 @@ def resolve(folder: Path, entry: str) -> Path:
 
 def walk(folder: Path, skip: tuple[str, ...] = ()) -> list[Path]:
     """The files under a folder, but for hidden ones, in the same order on every system."""
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error}") from error
     found: list[Path] = []
     for entry in entries:
         if not entry.name.startswith(".") and entry.name not in (*skip, "Thumbs.db", "desktop.ini", "__MACOSX"):
@@ -81,9 +83,12 @@ def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator
         raise InputError(f"{path} is not a whole gzip file: {error}") from error
 
 
+def require(package: str, extra: str) -> None:
+    """Check for a library that only some data need, without the time it takes to import."""
+    if importlib.util.find_spec(package) is None:
+        raise InputError(f"this task needs {package}: pip install 'archbench[{extra}]'")
+
+
 def optional(module: str, extra: str) -> ModuleType:
-    """A library that only some data need."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(f"this task needs {module.split('.')[0]}: pip install 'archbench[{extra}]'") from error
+    require(module.split(".")[0], extra)
+    return importlib.import_module(module)

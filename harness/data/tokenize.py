@@ -63,7 +63,8 @@ def hugging_face(folder: Path, name: str) -> tuple[Any, int, str]:
             tokenizer = library.Tokenizer.from_pretrained(name)
     except Exception as error:  # the library raises nothing narrower
         raise InputError(
-            f"cannot load the tokenizer {name!r}; use 'bytes', 'chars', a tokenizer.json or a Hugging Face name ({error})"
+            f"cannot load the tokenizer {name!r}; "
+            f"use 'bytes', 'chars', a tokenizer.json or a Hugging Face name ({error})"
         ) from error
     # A file saved for fine-tuning may cut or pad everything it encodes.
     tokenizer.no_truncation()
