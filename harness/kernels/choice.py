@@ -5,11 +5,14 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
+from harness.errors import InputError
 from harness.kernels import reference
 
 Kernel = Literal["auto", "reference", "fused"]
+MAX_CPU_STREAMS = 8
 
 _reference_only = False
 
@@ -26,12 +29,41 @@ def reference_only() -> Iterator[None]:
 
 
 def wants_reference(kernel: Kernel, x: Tensor) -> bool:
-    return kernel == "reference" or _reference_only or x.device.type == "meta"
+    if kernel not in ("auto", "reference", "fused"):
+        raise InputError(f"unknown kernel {kernel!r}; choose from: auto, fused, reference")
+    return kernel == "reference" or _reference_only or x.is_meta
 
 
 def choose(kernel: Kernel, x: Tensor) -> ModuleType:
     """The module whose `mhc_read` and `hc_read` serve these streams [M, N, D]."""
+    if wants_reference(kernel, x):
+        return reference
+    # Numba and Triton are imported on first use, so that other wirings never wait for them.
+    if x.is_cuda:
+        from harness.kernels import gpu
+
+        obstacle = gpu.unavailable(x)
+        if obstacle is None:
+            return gpu
+    else:
+        obstacle = cpu_unavailable(x)
+        if obstacle is None:
+            from harness.kernels import cpu
+
+            return cpu
+    if kernel == "fused":
+        raise InputError(f'kernel "fused" cannot run here: {obstacle}; use "auto" or "reference"')
     return reference
+
+
+def cpu_unavailable(x: Tensor) -> str | None:
+    if not x.is_cpu:
+        return f"there is no fused kernel for the device {x.device.type}"
+    if x.dtype not in (torch.float32, torch.bfloat16):
+        return f"the streams are {x.dtype}, and the CPU kernel takes float32 or bfloat16"
+    if x.shape[1] > MAX_CPU_STREAMS:
+        return f"there are {x.shape[1]} streams, and the CPU kernel takes up to {MAX_CPU_STREAMS}"
+    return None
 
 
 def kernels_used(model: nn.Module) -> list[str]:

@@ -1,0 +1,70 @@
+"""The sizes of one read, and where each of its temporaries lies in a thread's scratch space.
+
+HC and mHC share their kernels. Both cut a token's N D numbers into groups, normalise and project each group, and get
+N (N + 2) coefficients in all: mHC has one group, dynamic HC one per stream, and static HC none.
+"""
+
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+
+from harness.kernels.cpu.linear import padded
+from harness.kernels.cpu.simd import LANES
+
+TILE = LANES  # tokens handled together; in the coefficients' arithmetic, each has one lane
+
+
+class Plan(NamedTuple):
+    n: int
+    width: int
+    bf16: int  # whether the streams are
+    rounds: int  # Sinkhorn's; 0 means HC
+    maps: int  # coefficients per token
+    groups: int
+    features: int  # a group's inputs
+    outputs: int  # a group's coefficients
+    outputs_padded: int
+    features_padded: int
+    # Offsets in floats. Everything before `raw` starts at zero.
+    weight: int
+    d_weight: int
+    d_gates: int
+    d_bias: int
+    raw: int
+    values: int
+    d_values: int
+    shrink: int
+    sinkhorn: int
+    stage_x: int
+    stage_g: int
+    stage_dx: int
+    stage_u: int
+    scratch: int  # the end
+
+
+@lru_cache
+def make_plan(n: int, width: int, bf16: bool, groups: int, rounds: int, backward: bool) -> Plan:
+    maps = n * (n + 2)
+    features, outputs = (n * width // groups, maps // groups) if groups else (0, 0)
+    features_padded = (padded(features) // 16 + 1 | 1) * 16  # an odd count of cache lines spreads rows over cache sets
+    stage = TILE * n * width * bf16
+    sizes = {
+        "weight": outputs * features_padded if backward else features * padded(outputs),
+        "d_weight": features * padded(outputs) * backward,
+        "d_gates": 3,
+        "d_bias": maps,
+        "raw": TILE * groups * padded(outputs),
+        "values": TILE * maps,
+        "d_values": TILE * maps,
+        "shrink": TILE * n,
+        "sinkhorn": TILE * (n * n + 2 * rounds * n),
+        "stage_x": stage,
+        "stage_g": stage * backward,
+        "stage_dx": stage * backward,
+        "stage_u": stage // n,
+    }
+    starts = accumulate((-(-size // LANES) * LANES for size in sizes.values()), initial=0)
+    offsets = dict(zip([*sizes, "scratch"], starts, strict=True))
+    return Plan(
+        n, width, int(bf16), rounds, maps, groups, features, outputs, padded(outputs), features_padded, **offsets
+    )
