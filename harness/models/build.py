@@ -22,8 +22,10 @@ def parts_of(options: Mapping[str, Any], geometry: Geometry) -> list[Callable[..
     """The classes that a model is made of; between them they take all of its options but `backbone`."""
     backbone = BACKBONES[options.get("backbone", DEFAULT_BACKBONE[geometry.inputs])]
     if backbone.inputs != geometry.inputs:
-        raise InputError(f"backbone {options['backbone']!r} reads {backbone.inputs}, but the task has {geometry.inputs}")
-    mixers = [MIXERS[name] for name in options.get("block", Site.block)]
+        name = options["backbone"]
+        raise InputError(f"backbone {name!r} reads {backbone.inputs}, but the task has {geometry.inputs}")
+    names = (*options.get("block", Site.block), *getattr(backbone, "own_mixers", ()))
+    mixers = [MIXERS[name] for name in names]
     return [backbone, Site, WIRINGS[options.get("wiring", Site.wiring)], *mixers]
 
 
@@ -32,7 +34,10 @@ def build(options: Mapping[str, Any], geometry: Geometry, seed: int = 0) -> nn.M
 
     def stack(site: Site, name: str = "stack") -> Wiring:
         def block(index: int, **changes: Any) -> list[Sublayer]:
-            return [sublayer(replace(site, **changes), f"{name}/{index}/{i}", m) for i, m in enumerate(site.block)]
+            start, end = site.span
+            reached = start + (end - start) * min(1, (index + 1) / site.depth)
+            here = replace(site, **{"stochastic_depth": site.stochastic_depth * reached, **changes})
+            return [sublayer(here, f"{name}/{index}/{i}", mixer) for i, mixer in enumerate(site.block)]
 
         wiring = WIRINGS[site.wiring]
         with seeded(seed, name):
@@ -41,7 +46,12 @@ def build(options: Mapping[str, Any], geometry: Geometry, seed: int = 0) -> nn.M
     def sublayer(site: Site, place: str, name: str) -> Sublayer:
         mixer = MIXERS[name]
         with seeded(seed, place):
-            return Sublayer(site, mixer(site, **pick(mixer, options)))
+            layer = Sublayer(site, mixer(site, **pick(mixer, options)))
+        if site.padded and "mask" not in layer.wanted and not getattr(mixer, "pointwise", False):
+            raise InputError(
+                f"mixer {name!r} cannot mask padding: its forward takes no `mask`, and it is not marked `pointwise`"
+            )
+        return layer
 
     backbone = parts_of(options, geometry)[0]
     site = Site(geometry.context, geometry.causal, **pick(Site, options))

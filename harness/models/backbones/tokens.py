@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.models.geometry import Geometry
+from harness.models.layers import Positions
 from harness.models.site import Site
 from harness.models.wiring.base import StackFactory
 from harness.registry import BACKBONES
@@ -31,18 +32,17 @@ class LanguageModel(nn.Module):
         nn.init.normal_(self.head.weight, std=site.init_std)
         if tied:
             self.head.weight = self.embedding.weight
-        self.positions = None
-        if site.positions == "learned":
-            self.positions = nn.Parameter(torch.randn(site.tokens, site.width) * site.init_std)
+        self.positions = Positions(site.positions, site.tokens, site.width, site.init_std)
+        # Sinusoids have unit amplitude, and would drown an embedding of size init_std.
+        self.scale = 1 / site.init_std if site.positions == "sinusoidal" else None
         self.dropout = nn.Dropout(site.dropout)
         self.stack = stack(site)
-        self.norm = site.normaliser()
+        self.norm = nn.Identity() if self.stack.ends_normalised else site.normaliser()
         self.narrow_streams = stream_precision == "bf16"
 
     def forward(self, ids: Tensor) -> Tensor:
         x = self.embedding(ids)  # [B, T, D]
-        if self.positions is not None:
-            x = x + self.positions[: ids.shape[1]]
+        x = self.positions(x if self.scale is None else x * self.scale)
         if self.narrow_streams and x.device.type != "meta" and torch.is_autocast_enabled(x.device.type):
             x = x.bfloat16()
         return self.head(self.norm(self.stack(self.dropout(x))))  # [B, T, vocab]

@@ -29,16 +29,27 @@ class Rotary(nn.Module):
         return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)
 
 
+def head_size(site: Site, heads: int) -> int:
+    if site.width % heads:
+        raise InputError(f"width {site.width} is not a multiple of heads {heads}")
+    return site.width // heads
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
+    """From heads [B, H, T, size] to [B, T, H size]. Keys at which mask [B, S] is False are left out."""
+    visible = None if mask is None else mask[:, None, None]
+    return F.scaled_dot_product_attention(q, k, v, visible, is_causal=causal).transpose(1, 2).flatten(2)
+
+
 @MIXERS.register("attention")
 class Attention(nn.Module):
     def __init__(self, site: Site, *, heads: Count = 4) -> None:
         super().__init__()
-        if site.width % heads:
-            raise InputError(f"width {site.width} is not a multiple of heads {heads}")
+        size = head_size(site, heads)
         self.heads, self.causal = heads, site.causal
         self.qkv = site.linear(site.width, 3 * site.width)
         self.out = site.linear(site.width, site.width, closes_branch=True)
-        self.rotary = Rotary(site.tokens, site.width // heads) if site.positions == "rotary" else None
+        self.rotary = Rotary(site.tokens, size) if site.positions in ("auto", "rotary") else None
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys and values, each [B, H, T, D/H]."""
@@ -46,6 +57,13 @@ class Attention(nn.Module):
         q, k = (qk if self.rotary is None else self.rotary(qk)).transpose(1, 2).chunk(2, 1)
         return q, k, v.transpose(1, 2)
 
-    def forward(self, x: Tensor) -> Tensor:
-        y = F.scaled_dot_product_attention(*self.project(x), is_causal=self.causal)
-        return self.out(y.transpose(1, 2).flatten(2))
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.out(attend(*self.project(x), mask, self.causal))
+
+    def view(self, x: Tensor, mask: Tensor | None = None) -> tuple[str, Tensor]:
+        q, k, _ = self.project(x[:1])
+        scores = q[0] @ k[0].mT * q.shape[-1] ** -0.5  # [H, T, T]
+        visible = torch.ones_like(scores[0], dtype=torch.bool)
+        visible = visible.tril() if self.causal else visible
+        visible = visible if mask is None else visible & mask[0]
+        return "Attention, mean over heads", scores.masked_fill(~visible, -torch.inf).softmax(-1).mean(0)

@@ -6,8 +6,14 @@ GELU and the stack's per-token norm replace ReLU and batch norm, whose statistic
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from harness.models.layers import without_padding
 from harness.models.site import Site
 from harness.registry import MIXERS, Count
+
+
+def same_length(site: Site, kernel_size: int) -> tuple[int, int]:
+    """Zeros to put before and after a sequence so that a convolution keeps its length."""
+    return (kernel_size - 1, 0) if site.causal else ((kernel_size - 1) // 2, kernel_size // 2)
 
 
 @MIXERS.register("conv")
@@ -18,8 +24,10 @@ class Convolutions(nn.Module):
         self.second = nn.Conv1d(site.width, site.width, kernel_size, bias=site.bias)
         site.initialise(self.first)
         site.initialise(self.second, closes_branch=True)
-        self.padding = (kernel_size - 1, 0) if site.causal else ((kernel_size - 1) // 2, kernel_size // 2)
+        self.padding = same_length(site, kernel_size)
 
-    def forward(self, x: Tensor) -> Tensor:
-        hidden = F.gelu(self.first(F.pad(x.transpose(1, 2), self.padding)))  # [B, D, T]
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        hidden = F.gelu(self.first(F.pad(without_padding(x, mask).transpose(1, 2), self.padding)))  # [B, D, T]
+        if mask is not None:
+            hidden = hidden * mask[:, None]
         return self.second(F.pad(hidden, self.padding)).transpose(1, 2)

@@ -1,42 +1,71 @@
 """gMLP (Liu et al., 2021, arXiv 2105.08050).
 
-    Z = GELU(x U);  Z1, Z2 = split(Z);  y = (Z1 * (W LN(Z2) + b)) V
+    Z = GELU(x U);  f(Z) = W LN(Z) + b;  y = s(Z) V
+
+`gating` picks s(Z): split, Z1 * f(Z2), on halves of the channels; multiplicative, Z * f(Z); additive, Z + f(Z); or
+linear, f(Z). With `toeplitz`, W[i, j] depends on i - j alone, as in the paper's masked language models.
 
 The paper has no causal form. Here, as in other ports, W is zeroed above its diagonal and cropped to the input.
 """
+
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from harness.models.layers import without_padding
 from harness.models.site import Site
 from harness.registry import MIXERS, Positive
 
+Gating = Literal["split", "multiplicative", "additive", "linear"]
+
 
 class SpatialGatingUnit(nn.Module):
-    def __init__(self, site: Site, channels: int) -> None:
+    def __init__(self, site: Site, channels: int, gating: Gating, toeplitz: bool) -> None:
         super().__init__()
-        self.causal = site.causal
+        self.causal, self.gating, self.toeplitz = site.causal, gating, toeplitz
         self.norm = nn.LayerNorm(channels, bias=site.bias)
+        offsets = site.tokens if site.causal else 2 * site.tokens - 1
+        shape = (offsets,) if toeplitz else (site.tokens, site.tokens)
         # W near 0 and b = 1 make the unit start as the identity on Z1.
-        self.weight = nn.Parameter(torch.empty(site.tokens, site.tokens).uniform_(-1e-3, 1e-3) / site.tokens)
+        self.weight = nn.Parameter(torch.empty(shape).uniform_(-1e-3, 1e-3) / site.tokens)
         self.bias = nn.Parameter(torch.ones(site.tokens))
 
-    def forward(self, z: Tensor) -> Tensor:
+    def matrix(self, tokens: int) -> Tensor:
+        """W as applied, [T, T]."""
+        if not self.toeplitz:
+            weight = self.weight[:tokens, :tokens]
+            return weight.tril() if self.causal else weight
+        position = torch.arange(tokens, device=self.weight.device)
+        weight = self.weight[position[:, None] - position]  # negative offsets count from the end
+        return weight.tril() if self.causal else weight
+
+    def forward(self, z: Tensor, mask: Tensor | None = None, addend: Tensor | None = None) -> Tensor:
         tokens = z.shape[1]
-        z1, z2 = z.chunk(2, -1)
-        weight = self.weight[:tokens, :tokens]
-        return z1 * ((weight.tril() if self.causal else weight) @ self.norm(z2) + self.bias[:tokens, None])
+        z1, z2 = z.chunk(2, -1) if self.gating == "split" else (z, z)
+        gate = self.matrix(tokens) @ without_padding(self.norm(z2), mask) + self.bias[:tokens, None]
+        if addend is not None:
+            gate = gate + addend
+        if self.gating == "linear":
+            return gate
+        return z1 + gate if self.gating == "additive" else z1 * gate
 
 
 @MIXERS.register("gmlp")
 class GatedMLP(nn.Module):
-    def __init__(self, site: Site, *, expansion: Positive = 6.0) -> None:
+    def __init__(
+        self, site: Site, *, expansion: Positive = 6.0, gating: Gating = "split", toeplitz: bool = False
+    ) -> None:
         super().__init__()
-        half = max(1, round(expansion * site.width / 2))
-        self.up = site.linear(site.width, 2 * half)
-        self.gate = SpatialGatingUnit(site, half)
-        self.down = site.linear(half, site.width, closes_branch=True)
+        parts = 2 if gating == "split" else 1
+        channels = max(1, round(expansion * site.width / parts))
+        self.up = site.linear(site.width, parts * channels)
+        self.gate = SpatialGatingUnit(site, channels, gating, toeplitz)
+        self.down = site.linear(channels, site.width, closes_branch=True)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.down(self.gate(F.gelu(self.up(x))))
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.down(self.gate(F.gelu(self.up(x)), mask))
+
+    def view(self, x: Tensor, mask: Tensor | None = None) -> tuple[str, Tensor]:
+        return "Spatial weights", self.gate.matrix(x.shape[1])

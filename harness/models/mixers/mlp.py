@@ -1,4 +1,6 @@
-"""The position-wise feed-forward network (Vaswani et al., 2017), with GELU."""
+"""The position-wise feed-forward network (Vaswani et al., 2017)."""
+
+from typing import Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,11 +11,14 @@ from harness.registry import MIXERS, Positive
 
 @MIXERS.register("mlp")
 class FeedForward(nn.Module):
-    def __init__(self, site: Site, *, expansion: Positive = 4.0) -> None:
+    pointwise = True
+
+    def __init__(self, site: Site, *, expansion: Positive = 4.0, activation: Literal["gelu", "relu"] = "gelu") -> None:
         super().__init__()
+        self.activation = F.gelu if activation == "gelu" else F.relu
         hidden = max(1, round(expansion * site.width))
         self.up = site.linear(site.width, hidden)
         self.down = site.linear(hidden, site.width, closes_branch=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(F.gelu(self.up(x)))
+        return self.down(self.activation(self.up(x)))

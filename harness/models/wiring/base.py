@@ -45,6 +45,10 @@ class Wiring(nn.Module):
     Any module may name parameters in a `static_mixing` tuple, which keeps them from weight decay.
     """
 
+    ends_normalised = False  # the backbone then leaves out its final norm
+    resizes = False  # its first block takes `site.inputs` channels and applies `site.stride`
+    added_width = 0  # channels that the output has beyond `site.width`; only where `site.staged`
+
     def __init__(self) -> None:
         super().__init__()
         self.tap = nn.Identity()

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harness.errors import InputError
 from harness.kernels.choice import Kernel
 from harness.kernels.depth_average import depth_average
 from harness.models.site import Site
@@ -38,6 +39,8 @@ class DenseFormer(Wiring):
         self, site: Site, blocks: BlockFactory, *, dilation: Count = 1, period: Count = 1, kernel: Kernel = "auto"
     ) -> None:
         super().__init__()
+        if period > site.depth:
+            raise InputError(f"period {period} exceeds depth {site.depth}, so no block would be averaged")
         self.blocks = nn.ModuleList(nn.ModuleList(blocks(index)) for index in range(site.depth))
         self.averages = nn.ModuleDict(
             {str(i): DepthWeightedAverage(i, dilation, kernel) for i in range(period, site.depth + 1, period)}
@@ -68,4 +71,4 @@ class DenseFormer(Wiring):
         a = self.depth_weights()
         eye = torch.eye(len(a), dtype=a.dtype)
         slopes = torch.linalg.solve_triangular(eye - eye.roll(1, 0).tril() @ a, a, upper=False, left=False)
-        return SkipPath(slopes[:, 0, None, None, None], slopes[-1, :, None, None, None], unit="block")
+        return SkipPath(slopes[1:, 0, None, None, None], slopes[-1, 1:, None, None, None], unit="block")

@@ -1,0 +1,27 @@
+"""aMLP (Liu et al., 2021, arXiv 2105.08050): gMLP with one tiny attention head added to its gate.
+
+y = (Z1 * (W LN(Z2) + b + Attention(x))) V
+"""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness.models.mixers.attention import attend
+from harness.models.mixers.gmlp import GatedMLP
+from harness.models.site import Site
+from harness.registry import MIXERS, Count
+
+
+@MIXERS.register("amlp")
+class AttentiveGatedMLP(GatedMLP):
+    def __init__(self, site: Site, *, attention_size: Count = 64, **options: Any) -> None:
+        super().__init__(site, **options)
+        self.causal = site.causal
+        self.qkv = site.linear(site.width, 3 * attention_size)
+        self.out = site.linear(attention_size, self.down.in_features)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        q, k, v = self.qkv(x)[:, None].chunk(3, -1)  # each [B, 1, T, attention_size]
+        return self.down(self.gate(F.gelu(self.up(x)), mask, self.out(attend(q, k, v, mask, self.causal))))
