@@ -1,0 +1,141 @@
+"""The counter that watches operators as torch dispatches them, forward and backward."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from harness.metrics.flops.meta import RememberShapes
+from harness.metrics.flops.operators import formula_of, is_contraction, is_free, unusual_kind
+from harness.metrics.probe import borrowed, device_of, main_output, plain_operators
+
+aten = torch.ops.aten
+
+# The gradients of these products are outer products or scalings, which torch computes by elementwise multiplication.
+VECTOR_PRODUCT_NODES = {"MvBackward0", "AddmvBackward0", "DotBackward0", "VdotBackward0"}
+
+
+@dataclass
+class Tally:
+    by_module: Counter[str] = field(default_factory=Counter)  # forward, without each module's children
+    backward: int = 0
+    uncounted: set[str] = field(default_factory=set)
+
+    @property
+    def forward(self) -> int:
+        return self.by_module.total()
+
+
+def count_pass(model: nn.Module, inputs: Sequence[Tensor], *, training: bool = False, backward: bool = False) -> Tally:
+    counter = OperatorCounter()
+    # A GPU's fused attention may pad its heads before the counter sees them.
+    attention = [SDPBackend.MATH] + [SDPBackend.FLASH_ATTENTION] * (device_of(model).type == "cpu")
+    with plain_operators(), sdpa_kernel(attention), borrowed(model, training=training), torch.enable_grad():
+        inputs = [x.detach().requires_grad_(x.requires_grad) for x in inputs]
+        counter.follow(model)
+        with CallWatcher(counter.tally), counter:
+            output = main_output(model(*inputs))
+            if backward and output.requires_grad:
+                counter.in_backward = True
+                # Given an edge instead of a tensor, autograd leaves the watcher on.
+                torch.autograd.backward([torch.autograd.graph.get_gradient_edge(output)], [torch.ones_like(output)])
+    return counter.tally
+
+
+class Factors(NamedTuple):
+    """Of an elementwise product."""
+
+    shapes: list[torch.Size]
+    learned: list[bool]
+
+
+class OperatorCounter(RememberShapes):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tally = Tally()
+        self.in_backward = False
+        self.scopes = [""]
+        self.factors = WeakIdKeyDictionary()  # of each elementwise product, in case it is summed
+        self.contractions: set[Any] = set()  # the autograd nodes of those that were
+
+    def follow(self, model: nn.Module) -> None:
+        """Keep track of which module is running."""
+
+        def leave(*_: Any) -> None:
+            self.scopes.pop()
+
+        for name, module in model.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):  # these take no hooks
+                module.register_forward_pre_hook(lambda *_, name=name: self.scopes.append(name))
+                module.register_forward_hook(leave, always_call=True)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_dispatch__(func, types, args, kwargs)
+        if not self.in_backward:
+            if flops := self.flops(func, args, result) + self.written_by_hand(func, args, result):
+                self.tally.by_module[self.scopes[-1]] += flops
+        elif not torch.is_grad_enabled():  # in a backward pass, gradients are on only to recompute a checkpoint
+            self.tally.backward += self.flops(func, args, result) + self.elementwise_gradient(func, args, result)
+        return result
+
+    def flops(self, func: Any, args: Any, result: Any) -> int:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            self.tally.uncounted.add(f"higher_order.{func.name()}")
+        elif formula := formula_of(func):
+            if not (kind := unusual_kind(args)):
+                return formula(args, result)
+            self.tally.uncounted.add(f"{func.overloadpacket} ({kind})")
+        elif not is_free(func):
+            self.tally.uncounted.add(str(func.overloadpacket))
+        return 0
+
+    def written_by_hand(self, func: Any, args: Any, result: Any) -> int:
+        """Count `(a * b).sum(axes)` as the einsum that it spells out. `x * x` belongs to a norm."""
+        if func is aten.mul.Tensor and args[0] is not args[1] and all(map(is_real_tensor, args)):
+            self.factors[result] = Factors([x.shape for x in args], [x.requires_grad for x in args])
+        elif func in (aten.sum.dim_IntList, aten.sum.default) and args[0] in self.factors:
+            shapes, learned = self.factors.pop(args[0])
+            if is_contraction(shapes, learned, args[1] if len(args) > 1 else None):
+                self.contractions.add(args[0].grad_fn)
+                return 2 * args[0].numel()
+        return 0
+
+    def elementwise_gradient(self, func: Any, args: Any, result: Any) -> int:
+        if func is aten.mul.Tensor and all(map(is_real_tensor, args)):
+            node = torch._C._current_autograd_node()
+            if node is not None and (node in self.contractions or node.name() in VECTOR_PRODUCT_NODES):
+                return 2 * result.numel()
+        return 0
+
+
+def is_real_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point() and not value.is_nested
+
+
+class CallWatcher(TorchFunctionMode):
+    """Sees what the dispatcher cannot: numbers that leave torch, to be worked on by NumPy or a hand-written kernel."""
+
+    def __init__(self, tally: Tally) -> None:
+        super().__init__()
+        self.tally = tally
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        # Libraries read addresses to check alignment; inside an autograd Function, it is to launch a kernel.
+        launches = name == "data_ptr" and not torch.is_grad_enabled()
+        if (launches or name in ("numpy", "__array__", "__dlpack__", "tolist")) and args[0].is_floating_point():
+            self.tally.uncounted.add(f"code outside torch (Tensor.{name})")
+        return (bilinear if func is torch.bilinear else func)(*args, **(kwargs or {}))
+
+
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`torch.bilinear` as its two products, so that its gradients count as any other product's do."""
+    half = torch.tensordot(input1, weight, dims=([input1.dim() - 1], [1]))  # [..., out, in2]
+    y = (half @ input2.unsqueeze(-1)).squeeze(-1)
+    return y if bias is None else y + bias

@@ -1,0 +1,130 @@
+"""Peak memory in tensor bytes: what was held beforehand, plus the most that torch's allocator was asked for on top.
+
+Resident size and reserved GPU memory depend on what the process did earlier. These figures do not.
+"""
+
+import gc
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._C._profiler import _EventType
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves
+
+from harness.metrics.probe import forked_rng
+
+
+def measure_memory(
+    model: nn.Module,
+    optimizers: Sequence[Optimizer],
+    train_step: Callable[[], object],
+    infer: Callable[[], object],
+    device: torch.device | str,
+) -> dict[str, int]:
+    """The peak of a steady training step, four parts that add up to it, and the peak of inference."""
+    device = torch.device(device)
+    with rolled_back(model, optimizers), forked_rng(device):
+        train_step()  # the first step creates the optimiser's state only after its own peak
+        model.zero_grad(set_to_none=True)
+        weights, state = storage_bytes(model_tensors(model)), storage_bytes(optimizer_tensors(optimizers))
+        peak = weights + state + peak_bytes(train_step, device)
+        gradients = storage_bytes(p.grad for p in model.parameters() if p.grad is not None)
+        model.zero_grad(set_to_none=True)
+        infer()  # may compile, or fill a cache
+        inference_peak = weights + peak_bytes(infer, device)
+    return {
+        "peak_bytes": peak,
+        "weight_bytes": weights,
+        "gradient_bytes": gradients,
+        "optimizer_bytes": state,
+        "activation_bytes": peak - weights - gradients - state,
+        "inference_peak_bytes": inference_peak,
+    }
+
+
+def peak_bytes(action: Callable[[], object], device: torch.device | str) -> int:
+    """The most bytes that `action` holds at once, scratch space inside operators included."""
+    device = torch.device(device)
+    collecting = gc.isenabled()
+    gc.disable()  # when a collection falls depends on all that ran before
+    try:
+        return cuda_peak_bytes(action, device) if device.type == "cuda" else cpu_peak_bytes(action)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def cuda_peak_bytes(action: Callable[[], object], device: torch.device) -> int:
+    # Requested bytes, because allocated ones include the rounding of whichever cached block was reused.
+    torch.cuda.synchronize(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    before = torch.cuda.memory_stats(device)["requested_bytes.all.current"]
+    action()
+    torch.cuda.synchronize(device)
+    return torch.cuda.memory_stats(device)["requested_bytes.all.peak"] - before
+
+
+def cpu_peak_bytes(action: Callable[[], object]) -> int:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
+    profile: Any = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)
+    with profile:
+        action()
+    events = sorted(allocations(profile.kineto_results.experimental_event_tree()), key=lambda e: e.start_time_ns)
+    live: dict[int, int] = {}  # by address, so that freeing an older tensor changes nothing
+    held = peak = 0
+    for event in events:
+        address, size = event.extra_fields.ptr, event.extra_fields.alloc_size
+        held -= live.pop(address, 0)
+        if size > 0:
+            live[address] = size
+            held += size
+            peak = max(peak, held)
+    return peak
+
+
+def allocations(events: Iterable[Any]) -> Iterator[Any]:
+    for event in events:
+        if event.tag == _EventType.Allocation and event.extra_fields.device.type == "cpu":
+            yield event
+        yield from allocations(event.children)
+
+
+def storage_bytes(tensors: Iterable[Tensor]) -> int:
+    """Tensors that share their storage count once."""
+    dense = (part for x in tensors for part in ((x._indices(), x._values()) if x.is_sparse else (x,)))
+    storages = [tensor.untyped_storage() for tensor in dense]
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
+def model_tensors(model: nn.Module) -> list[Tensor]:
+    return [*model.parameters(), *model.buffers()]
+
+
+def optimizer_tensors(optimizers: Sequence[Optimizer]) -> list[Tensor]:
+    leaves = tree_leaves([list(optimizer.state.values()) for optimizer in optimizers])
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+@contextmanager
+def rolled_back(model: nn.Module, optimizers: Sequence[Optimizer]) -> Iterator[None]:
+    """Undo training steps. Values go back in place, since optimisers and compiled code hold on to the tensors."""
+    values = [(x, x.detach().to("cpu", copy=True)) for x in model_tensors(model) + optimizer_tensors(optimizers)]
+    gradients = [(parameter, parameter.grad) for parameter in model.parameters()]
+    modes = [(module, module.training) for module in model.modules()]
+    states = [{parameter: dict(state) for parameter, state in optimizer.state.items()} for optimizer in optimizers]
+    try:
+        yield
+    finally:
+        for tensor, value in values:
+            tensor.detach().copy_(value)
+        for parameter, gradient in gradients:
+            parameter.grad = gradient
+        for module, training in modes:
+            module.training = training
+        for optimizer, state in zip(optimizers, states, strict=True):
+            optimizer.state.clear()
+            optimizer.state.update(state)
