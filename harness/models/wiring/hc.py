@@ -51,10 +51,17 @@ class HC(StreamLayer):
 @WIRINGS.register("hc")
 class HyperConnections(StreamWiring):
     def __init__(
-        self, site: Site, blocks: BlockFactory, *, streams: Count = 4, dynamic: bool = True, kernel: Kernel = "auto"
+        self,
+        site: Site,
+        blocks: BlockFactory,
+        *,
+        streams: Count = 4,
+        dynamic: bool = True,
+        kernel: Kernel = "auto",
+        recompute: bool = False,
     ) -> None:
         layers = (
             HC(branch, site.width, streams, index=index, dynamic=dynamic, kernel=kernel)
             for index, branch in enumerate(all_sublayers(site, blocks))
         )
-        super().__init__(layers, streams)
+        super().__init__(layers, streams, recompute)

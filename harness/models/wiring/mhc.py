@@ -55,10 +55,17 @@ class MHC(StreamLayer):
 @WIRINGS.register("mhc")
 class ManifoldHyperConnections(StreamWiring):
     def __init__(
-        self, site: Site, blocks: BlockFactory, *, streams: Count = 4, rounds: Count = 20, kernel: Kernel = "auto"
+        self,
+        site: Site,
+        blocks: BlockFactory,
+        *,
+        streams: Count = 4,
+        rounds: Count = 20,
+        kernel: Kernel = "auto",
+        recompute: bool = False,
     ) -> None:
         layers = (
             MHC(branch, site.width, streams, index=index, rounds=rounds, kernel=kernel)
             for index, branch in enumerate(all_sublayers(site, blocks))
         )
-        super().__init__(layers, streams)
+        super().__init__(layers, streams, recompute)

@@ -1,6 +1,6 @@
 """What HC, mHC and their relatives share: N parallel streams, read and written by each sublayer.
 
-    X' = H_res X + H_post^T F(H_pre X)        X: [..., N, D];  H_res is indexed [out, in]
+X' = H_res X + H_post^T F(H_pre X)        X: [..., N, D];  H_res is indexed [out, in]
 """
 
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from harness.kernels.reference import Carry
 from harness.models.wiring.base import SkipPath, Wiring
+from harness.models.wiring.recompute import run_recomputing, worth_recomputing
 
 
 def expand_streams(x: Tensor, streams: int = 4) -> Tensor:
@@ -49,13 +50,15 @@ class StreamLayer(nn.Module):
 
 
 class StreamWiring(Wiring):
-    def __init__(self, layers: Iterable[StreamLayer], streams: int) -> None:
+    def __init__(self, layers: Iterable[StreamLayer], streams: int, recompute: bool = False) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
-        self.streams = streams
+        self.streams, self.recompute = streams, recompute
 
     def forward(self, x: Tensor, **extras: Any) -> Tensor:
         x = self.tap(expand_streams(x, self.streams))  # [B, T, N, D]
+        if self.recompute and worth_recomputing(x):
+            return reduce_streams(run_recomputing(self.layers, self.tap, x, extras))
         for layer in self.layers:
             x = self.tap(layer(x, **extras))
         return reduce_streams(x)
