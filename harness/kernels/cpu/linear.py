@@ -78,55 +78,84 @@ def flush(address: int, bf16: int, start: int, size: int, stage: Pointer) -> Non
         narrow(address + 2 * start, size, stage)
 
 
-def product_in_blocks(lanes: int) -> Any:
-    """`add_product`, on blocks of 4 rows by `lanes` columns that stay in registers."""
-    as_block, fill, load_block = pointer_to(Vector(lanes)), filler(Vector(lanes)), loader(Vector(lanes))
-
-    @helper
-    def product(
-        c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, b_row: int, rows: int, depth: int, columns: int
-    ) -> None:
-        last = rows - 1
-        for i in range(0, rows, 4):
-            a0, a1 = a + i * a_row, a + min(i + 1, last) * a_row  # past the end, repeat the last row and drop it
-            a2, a3 = a + min(i + 2, last) * a_row, a + min(i + 3, last) * a_row
-            for j in range(0, columns, lanes):
-                c0 = c1 = c2 = c3 = fill(0.0)
-                for k in range(depth):
-                    block, at = as_block(b + (k * b_row + j))[0], k * a_step
-                    c0 += a0[at] * block
-                    c1 += a1[at] * block
-                    c2 += a2[at] * block
-                    c3 += a3[at] * block
-                out, count = c + (i * columns + j), columns - j
-                store(out, count, load_block(out, count) + c0)
-                if i + 1 < rows:
-                    store(out + columns, count, load_block(out + columns, count) + c1)
-                if i + 2 < rows:
-                    store(out + 2 * columns, count, load_block(out + 2 * columns, count) + c2)
-                if i + 3 < rows:
-                    store(out + 3 * columns, count, load_block(out + 3 * columns, count) + c3)
-
-    return product
+# LLVM keeps a vector in registers only if its length is a power of two, so 24 columns are held as 16 and 8.
+as_16, zero_16, load_16 = pointer_to(Vector(16)), filler(Vector(16)), loader(Vector(16))
+as_8, zero_8 = pointer_to(Vector(8)), filler(Vector(8))
 
 
-product_16, product_24 = product_in_blocks(16), product_in_blocks(24)
+@inlined
+def four_rows(a: Pointer, a_row: int, i: int, rows: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+    """Past the end, the last row is repeated."""
+    last = rows - 1
+    return a + i * a_row, a + min(i + 1, last) * a_row, a + min(i + 2, last) * a_row, a + min(i + 3, last) * a_row
+
+
+@helper
+def product_16(
+    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, rows: int, depth: int, columns: int
+) -> None:
+    for i in range(0, rows, 4):
+        a0, a1, a2, a3 = four_rows(a, a_row, i, rows)
+        for j in range(0, columns, 16):
+            c0 = c1 = c2 = c3 = zero_16(0)
+            for k in range(depth):
+                block, at = as_16(b + j * depth)[k], k * a_step
+                c0, c1, c2, c3 = c0 + a0[at] * block, c1 + a1[at] * block, c2 + a2[at] * block, c3 + a3[at] * block
+            for row in range(i, min(i + 4, rows)):
+                out = c + (row * columns + j)
+                store(out, columns - j, load_16(out, columns - j) + c0)
+                c0, c1, c2 = c1, c2, c3
+
+
+@helper
+def product_24(
+    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, rows: int, depth: int, columns: int
+) -> None:
+    for i in range(0, rows, 4):
+        a0, a1, a2, a3 = four_rows(a, a_row, i, rows)
+        for j in range(0, columns, 24):
+            c0 = c1 = c2 = c3 = zero_16(0)
+            e0 = e1 = e2 = e3 = zero_8(0)
+            for k in range(depth):
+                line = b + (j * depth + k * 24)
+                block, edge, at = as_16(line)[0], as_8(line)[2], k * a_step
+                c0, e0 = c0 + a0[at] * block, e0 + a0[at] * edge
+                c1, e1 = c1 + a1[at] * block, e1 + a1[at] * edge
+                c2, e2 = c2 + a2[at] * block, e2 + a2[at] * edge
+                c3, e3 = c3 + a3[at] * block, e3 + a3[at] * edge
+            for row in range(i, min(i + 4, rows)):
+                out = c + (row * columns + j)
+                as_16(out)[0] += c0
+                as_8(out)[2] += e0
+                c0, c1, c2, e0, e1, e2 = c1, c2, c3, e1, e2, e3
 
 
 def padded(columns: int) -> int:
-    """The length that `add_product` reads from each row of b."""
+    """The columns that a packed matrix has room for."""
     return columns if columns % 24 == 0 else -(-columns // 16) * 16
+
+
+@helper
+def pack(packed: Pointer, b: Pointer, b_step: int, b_column: int, depth: int, columns: int) -> None:
+    """Lay b [depth, columns] out as `add_product` reads it. Element [k, j] of b is at k * b_step + j * b_column."""
+    panel = 24 if columns % 24 == 0 else 16
+    for j in range(0, columns, panel):
+        for k in range(depth):
+            line, source = packed + (j * depth + k * panel), b + (k * b_step + j * b_column)
+            for i in range(panel):
+                line[i] = source[i * b_column] if j + i < columns else 0.0
 
 
 @inlined
 def add_product(
-    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, b_row: int, rows: int, depth: int, columns: int
+    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, rows: int, depth: int, columns: int
 ) -> None:
     """c [rows, columns] += a [rows, depth] @ b [depth, columns].
 
-    Element [i, k] of a is at i * a_row + k * a_step. Rows of b are b_row apart, which is at least `padded(columns)`.
+    Element [i, k] of a is at i * a_row + k * a_step. b comes from `pack`.
+    Blocks of 4 rows by 16 or 24 columns stay in registers; 24 is the width of mHC's projection at 4 streams.
     """
     if columns % 24 == 0:
-        product_24(c, a, a_row, a_step, b, b_row, rows, depth, columns)
+        product_24(c, a, a_row, a_step, b, rows, depth, columns)
     else:
-        product_16(c, a, a_row, a_step, b, b_row, rows, depth, columns)
+        product_16(c, a, a_row, a_step, b, rows, depth, columns)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numba import njit
 
-from harness.kernels.cpu.linear import add_product, clear, dot, fetch, flush, place, weighted_sum
+from harness.kernels.cpu.linear import add_product, clear, dot, fetch, flush, pack, place, weighted_sum
 from harness.kernels.cpu.maps import locate, make_maps, maps_backward
 from harness.kernels.cpu.plan import TILE, Plan
 from harness.kernels.cpu.simd import LANES, floats, load, store, vectors
@@ -19,6 +19,7 @@ from harness.kernels.reference import NORM_EPS
 
 # Numba's cache notices an edit to this file only. As a default argument, a checksum of the rest joins its key.
 SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))) + b"%a" % NORM_EPS)
+ONE = np.intp(1)  # a literal 1 would have the callee compiled a second time
 
 kernel = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
@@ -38,17 +39,14 @@ def read_forward(
     n, width, groups, features, columns = plan.n, plan.width, plan.groups, plan.features, plan.outputs_padded
     scratch = floats(scratch_at)
     packed, raw, values = scratch + plan.weight, scratch + plan.raw, scratch + plan.values
-    clear(scratch, plan.raw)
-    for f in range(features):
-        for k in range(0, plan.outputs, LANES):
-            store(packed + (f * columns + k), columns - k, load(weight + (f * plan.outputs + k), plan.outputs - k))
+    pack(packed, weight, plan.outputs, ONE, features, plan.outputs)
 
     for first in range(start, stop, TILE):
         count, saved = min(TILE, stop - first), all_saved + first * (plan.maps + groups)
         x = fetch(x_at, plan.bf16, first * n * width, count * n * width, scratch + plan.stage_x)
         if groups:
             clear(raw, count * groups * columns)
-            add_product(raw, x, features, np.intp(1), packed, columns, count * groups, features, columns)
+            add_product(raw, x, features, ONE, packed, count * groups, features, columns)
             clear(saved, (plan.maps + groups) * TILE)
             for t in range(count):
                 for group in range(groups):
@@ -90,10 +88,8 @@ def read_backward(
     scratch, size = floats(scratch_at), n * width
     transposed, d_raw, shrink = scratch + plan.weight, scratch + plan.raw, scratch + plan.shrink
     values, d_values = scratch + plan.values, scratch + plan.d_values
-    clear(scratch, plan.values)
-    for f in range(features):
-        for k in range(plan.outputs):
-            transposed[k * plan.features_padded + f] = weight[f * plan.outputs + k]
+    clear(scratch + plan.d_weight, plan.raw - plan.d_weight)
+    pack(transposed, weight, ONE, plan.outputs, plan.outputs, features)
 
     for first in range(start, stop, TILE):
         count, saved = min(TILE, stop - first), vectors(all_saved + first * (plan.maps + groups))
@@ -114,23 +110,26 @@ def read_backward(
         make_maps(plan, saved, gates, bias, scratch)
         maps_backward(plan, saved, gates, scratch)
 
+        for c in range(groups * plan.outputs):
+            lanes = d_values + locate(n, plan.rounds, c)[0] * TILE
+            column = d_raw + (c // plan.outputs * columns + c % plan.outputs)
+            for t in range(count):
+                column[t * groups * columns] = lanes[t]
+
         dx = place(dx_at, plan.bf16, first * size, scratch + plan.stage_dx)
-        for t in range(count):
-            for j in range(n):
-                column, row = res + ((first + t) * n * n + j), (t * n + j) * width
-                for d in range(0, width, LANES):
-                    mixed = weighted_sum(column, n, g + (t * size + d), n, width, width - d)
-                    mixed += values[j * TILE + t] * load(du + (t * width + d), width - d)
-                    store(dx + (row + d), width - d, mixed + shrink[j * TILE + t] * load(x + (row + d), width - d))
-        if groups:
-            for c in range(plan.maps):
-                lanes = d_values + locate(n, plan.rounds, c)[0] * TILE
-                column = d_raw + (c // plan.outputs * columns + c % plan.outputs)
-                for t in range(count):
-                    column[t * groups * columns] = lanes[t]
-            rows, one = count * groups, np.intp(1)
-            add_product(dx, d_raw, columns, one, transposed, plan.features_padded, rows, plan.outputs, features)
-            add_product(scratch + plan.d_weight, x, one, features, d_raw, columns, features, rows, columns)
+        for low in range(0, count, plan.chunk):
+            high = min(count, low + plan.chunk)
+            for t in range(low, high):
+                for j in range(n):
+                    column, row = res + ((first + t) * n * n + j), (t * n + j) * width
+                    for d in range(0, width, LANES):
+                        mixed = weighted_sum(column, n, g + (t * size + d), n, width, width - d)
+                        mixed += values[j * TILE + t] * load(du + (t * width + d), width - d)
+                        store(dx + (row + d), width - d, mixed + shrink[j * TILE + t] * load(x + (row + d), width - d))
+            rows, d_rows, packed = (high - low) * groups, d_raw + low * groups * columns, scratch + plan.packed_raw
+            add_product(dx + low * size, d_rows, columns, ONE, transposed, rows, plan.outputs, features)
+            pack(packed, d_rows, columns, ONE, rows, plan.outputs)
+            add_product(scratch + plan.d_weight, x + low * size, ONE, features, packed, features, rows, columns)
         flush(dx_at, plan.bf16, first * size, count * size, dx)
 
 

@@ -24,13 +24,14 @@ class Plan(NamedTuple):
     features: int  # a group's inputs
     outputs: int  # a group's coefficients
     outputs_padded: int
-    features_padded: int
-    # Offsets in floats. Everything before `raw` starts at zero.
+    chunk: int  # tokens per step of the backward products
+    # Offsets in floats. The gradients, from `d_weight` up to `raw`, are cleared as one.
     weight: int
     d_weight: int
     d_gates: int
     d_bias: int
     raw: int
+    packed_raw: int
     values: int
     d_values: int
     shrink: int
@@ -46,14 +47,15 @@ class Plan(NamedTuple):
 def make_plan(n: int, width: int, bf16: bool, groups: int, rounds: int, backward: bool) -> Plan:
     maps = n * (n + 2)
     features, outputs = (n * width // groups, maps // groups) if groups else (0, 0)
-    features_padded = (padded(features) // 16 + 1 | 1) * 16  # an odd count of cache lines spreads rows over cache sets
+    chunk = TILE if n * width < 512 else 8  # long rows share cache sets, of which few hold more than 8 lines
     stage = TILE * n * width * bf16
     sizes = {
-        "weight": outputs * features_padded if backward else features * padded(outputs),
+        "weight": outputs * padded(features) if backward else features * padded(outputs),
         "d_weight": features * padded(outputs) * backward,
         "d_gates": 3,
         "d_bias": maps,
         "raw": TILE * groups * padded(outputs),
+        "packed_raw": TILE * groups * padded(outputs) * backward,
         "values": TILE * maps,
         "d_values": TILE * maps,
         "shrink": TILE * n,
@@ -66,5 +68,5 @@ def make_plan(n: int, width: int, bf16: bool, groups: int, rounds: int, backward
     starts = accumulate((-(-size // LANES) * LANES for size in sizes.values()), initial=0)
     offsets = dict(zip([*sizes, "scratch"], starts, strict=True))
     return Plan(
-        n, width, int(bf16), rounds, maps, groups, features, outputs, padded(outputs), features_padded, **offsets
+        n, width, int(bf16), rounds, maps, groups, features, outputs, padded(outputs), chunk, **offsets
     )
