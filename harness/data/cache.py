@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +45,11 @@ def prepared(kind: str, files: Sequence[Path], options: Any, build: Callable[[Pa
             with FileLock(slot.with_suffix(".lock")):
                 if not (folder / "facts.json").exists():
                     _fill(folder, build)
-        facts = json.loads((folder / "facts.json").read_bytes())
-        if _sizes(folder) != facts.pop("file_bytes"):
-            raise InputError(f"the cached data in {folder} are damaged; delete that folder")
+        return folder, _facts(folder)
     except OSError as error:
         raise InputError(
             f"cannot prepare the data in the cache {root()} (ARCHBENCH_CACHE moves it): {error}"
         ) from error
-    return folder, facts
 
 
 def _fill(folder: Path, build: Callable[[Path], Facts]) -> None:
@@ -65,6 +63,14 @@ def _fill(folder: Path, build: Callable[[Path], Facts]) -> None:
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _facts(folder: Path) -> Facts:
+    with suppress(ValueError):
+        facts = json.loads((folder / "facts.json").read_bytes())
+        if facts.pop("file_bytes", None) == _sizes(folder):
+            return facts
+    raise InputError(f"the cached data in {folder} are damaged; delete that folder")
 
 
 def _sizes(folder: Path) -> dict[str, int]:

@@ -1,0 +1,66 @@
+"""What the trainer relies on, for every kind of task."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from harness.models.geometry import IGNORE
+from harness.registry import TASKS
+
+OPTIONS = {
+    "lm": {"data": "a.txt", "context": 8},
+    "mlm": {"data": "a.txt", "context": 8},
+    "image": {"data": "a.npz", "shift": 1, "flip": True},
+    "translation": {"data": ["a.txt", "b.txt"]},
+}
+
+
+@pytest.fixture(params=["copy", "image", "lm", "mlm", "recall", "translation"])
+def build(request, tmp_path, write, prose):
+    if request.param == "translation":
+        pytest.importorskip("tokenizers")
+        pytest.importorskip("sacrebleu")
+
+    def build(place):
+        write(f"{place}/a.txt", prose)
+        write(f"{place}/b.txt", prose.upper())
+        np.savez(tmp_path / place / "a.npz", x=np.random.default_rng(0).random((99, 4, 4)), y=np.arange(99) % 3)
+        return TASKS[request.param](tmp_path / place, **OPTIONS.get(request.param, {}))
+
+    return build
+
+
+def examples(batches):
+    """Each example as lists, without trailing padding."""
+    return [
+        [np.trim_zeros(x[row].flatten().tolist(), "b") for x in (*inputs, targets.clamp(min=0))]
+        for inputs, targets in batches
+        for row in range(len(targets))
+    ]
+
+
+def test_batches_fit_the_geometry(build):
+    task = build("here")
+    model = task.geometry.example(3)
+    for inputs, targets in (task.train_batch(np.random.default_rng(0), 3), next(task.held_out("val", 3, 3))):
+        for given, full in zip((*inputs, targets), (*model.inputs, model.targets), strict=True):
+            assert (given.dtype, given.ndim, len(given)) == (full.dtype, full.ndim, 3)
+            assert given.shape == full.shape or (task.geometry.inputs == "pairs" and given.shape < full.shape)
+            assert given.is_contiguous() and (given.dtype != torch.int64 or given.max() < task.geometry.vocab)
+        assert (targets != IGNORE).reshape(3, -1).any(1).all()
+
+
+def test_nothing_depends_on_place_or_history(build, tmp_path):
+    here, there = build("here"), build("the re/é")
+    assert here.data == there.data
+    assert str(tmp_path) not in json.dumps(here.data, allow_nan=False)
+
+    def drawn(task, seed):
+        return examples([task.train_batch(np.random.default_rng(seed), 4)])
+
+    assert drawn(here, 1) != drawn(here, 0) == drawn(there, 0)
+    val = examples(here.held_out("val", 2, 7))
+    assert len(val) == 7
+    assert val == examples(there.held_out("val", 5, 7)) != examples(here.held_out("test", 2, 7))
