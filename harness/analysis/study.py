@@ -161,7 +161,9 @@ def describe(point: dict[str, Any]) -> str:
 
 
 def _entries(manifest: Manifest, results: Results) -> list[Entry]:
-    entries = [Entry(manifest, v, [(cell, results.records.get(cell.id)) for cell in v.cells]) for v in manifest.variants]
+    entries = [
+        Entry(manifest, v, [(cell, results.records.get(cell.id)) for cell in v.cells]) for v in manifest.variants
+    ]
     for entry in entries:
         if entry.variant.baseline is not None:
             entry.baseline = entries[entry.variant.baseline]

@@ -32,7 +32,9 @@ def answer(questions: Sequence[Question], alpha: float) -> list[Comparison]:
     """Answer a family of questions."""
     differences = [contrast(q.entry, q.against, q.metric) for q in questions]
     differs = holm([d.p_differs() if d else 1.0 for d in differences])
-    within = holm([d.p_within(q.margin) if d and q.margin else 1.0 for q, d in zip(questions, differences, strict=True)])
+    within = holm(
+        [d.p_within(q.margin) if d and q.margin else 1.0 for q, d in zip(questions, differences, strict=True)]
+    )
     comparisons = []
     for question, difference, p_differs, p_within in zip(questions, differences, differs, within, strict=True):
         verdict: Verdict = "not resolved"

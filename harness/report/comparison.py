@@ -1,0 +1,163 @@
+"""The headline table, the verdicts behind it, and the claims."""
+
+from harness.analysis.claims import Finding
+from harness.analysis.metrics import EXACT, LOG_SCALE, MEMORY, TIMES, higher_is_better
+from harness.analysis.study import Entry, Study, axes
+from harness.analysis.verdicts import Comparison, clear_winners
+from harness.report import conditions
+from harness.report.cells import MINUS, count, in_prose, listed, measured, mebibytes, name_of, plain, row, words
+from harness.report.conditions import sentences
+from harness.report.costs import INCOMPLETE, flops_cell, incomplete, time_ratio
+from harness.report.document import BLANK, Cell, Plot, Point, Row, Table
+
+
+def comparison_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
+    swept, winners, score = axes(study.entries), clear_winners(study, verdicts), study.score
+    rows = []
+    for entry in study.entries:
+        cells = {
+            "Parameters": count(entry.exact("params"), whole=not entry.variant.task),
+            "Forward FLOPs": flops_cell(entry, "flops_forward"),
+            "Peak (MiB)": mebibytes(entry.exact("peak_bytes")),
+            "Step time ratio": time_ratio(entry, "step_ratio"),
+        }
+        if study.has("gain_backward"):
+            cells["Backward gain"] = measured(entry.estimate("gain_backward"))
+        if score:
+            for extra in ("test_accuracy", "bleu"):
+                if extra != score:
+                    cells[name_of(extra)] = measured(entry.estimate(extra))
+            cells[name_of(score)] = measured(entry.estimate(score), bold=entry in winners)
+            comparison = verdicts.get(entry)
+            difference = measured(comparison.difference, signed=True) if comparison else BLANK
+            cells["Ratio" if score in LOG_SCALE else "Difference"] = difference
+            cells["Verdict"] = words(comparison.verdict if comparison else "baseline" if verdicts else "")
+        notes = (conditions.trouble(entry), _pairs(entry, verdicts), conditions.lost_cells(entry))
+        cells["Notes"] = words("; ".join(note for note in notes if note))
+        rows.append(row(entry, swept, cells, "count", "cost_count", "train", "cost"))
+    return Table("comparison", _caption(study, bool(winners)), rows, 1 + len(swept), prose=("Notes",))
+
+
+def _pairs(entry: Entry, verdicts: dict[Entry, Comparison]) -> str:
+    difference = verdicts[entry].difference if entry in verdicts else None
+    if difference is None or difference.n >= len(entry.runs) or verdicts[entry].question.metric in EXACT:
+        return ""
+    return f"difference over {difference.n} finished pair{'s' * (difference.n > 1)}"
+
+
+def _caption(study: Study, bold: bool) -> str:
+    entries, score, baseline = study.entries, study.score, study.manifest.baseline
+    quality = shape = ""
+    if score:
+        direction = "higher" if higher_is_better(score) else "lower"
+        quality = f"{name_of(score)} ({direction} is better)"
+        quality += f", paired by seed against {baseline}." if any(e.baseline for e in entries) else "."
+    costed = [entry for entry in entries if entry.record("cost")]
+    if costed or study.has("flops_forward"):
+        shape = f"Costs of one batch at {conditions.cost_shape(entries)}" if costed else "FLOPs of one batch"
+        if costed:
+            kernels = listed(kernel for entry in costed if (r := entry.record("cost")) for kernel in r.kernels)
+            shape += f" ({conditions.cost_hardware(costed)}" + (f"; mixing kernels: {kernels})" if kernels else ")")
+        elif any(entry.variant.task for entry in entries):
+            shape += f" at {conditions.cost_shape(entries)}"
+        else:
+            shape = "FLOPs of one example"
+        shape += "; parameters are the trained model's." if study.has("cost_params") else "."
+    sampled = any(len(values) > 1 for entry in entries for values in entry.samples.values())
+    geometric = study.has("gain_backward") or study.has("step_ratio")
+    return sentences(
+        quality,
+        conditions.training(entries),
+        conditions.fairness(entries) if any(entry.runs for entry in entries) else "",
+        shape,
+        f"Time ratios are to {baseline}." if study.has("step_ratio") else "",
+        f"Brackets are {conditions.level(study)} t intervals"
+        + "; gains and ratios are geometric means" * geometric
+        + "."
+        if sampled
+        else "",
+        "Bold is better than every other row at its point, after Holm's correction." if bold else "",
+        INCOMPLETE if any(map(incomplete, entries)) else "",
+        conditions.caveats(study),
+    )
+
+
+def verdict_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
+    swept, analysis, rows = axes(study.entries), study.manifest.analysis, []
+    for entry, comparison in verdicts.items():
+        difference = comparison.difference
+        tested = difference is not None and difference.error is not None
+        cells = {
+            "Pairs": count(difference.n if difference else 0),
+            "Ratio" if study.score in LOG_SCALE else "Difference": measured(difference, signed=True),
+            "Adjusted p": plain(comparison.p_adjusted, 2) if tested else BLANK,
+            "Verdict": Cell(comparison.verdict),
+            "Why not resolved": words(comparison.reason),
+        }
+        rows.append(row(entry, swept, cells, "train"))
+        rows[-1].sources += row(comparison.question.against, [], {}, "train").sources
+    caption = sentences(
+        f"{name_of(study.score or '')} against {study.manifest.baseline}, over the seeds that both finished.",
+        f"Each interval is {conditions.level(study)} on its own. Verdicts apply Holm's correction over the"
+        f" {len(rows)} row{'s' * (len(rows) != 1)}, so an interval can exclude no difference and not be resolved.",
+        f"Differences within ±{analysis.margin:g} are equivalent." if analysis.margin else "No margin was declared.",
+        conditions.fairness(study.entries),
+    )
+    return Table("verdicts", caption, rows, 1 + len(swept))
+
+
+def difference_plot(study: Study, verdicts: dict[Entry, Comparison]) -> Plot:
+    shown, points = [entry for entry in conditions.featured(study) if entry in verdicts], []
+    for entry in shown:
+        if difference := verdicts[entry].difference:
+            points.append(Point("", entry.arch, "dot", entry.arch, difference.value, *(difference.interval or ())))
+    log = study.score in LOG_SCALE
+    points.append(Point("", study.manifest.baseline, "guide", None, float(log)))
+    label = f"{'Ratio of' if log else 'Difference in'} {in_prose(study.score or '')}"
+    caption = f"{label} to {study.manifest.baseline}, with {conditions.level(study)} intervals over the finished pairs."
+    notes = {entry.arch: conditions.trouble(entry) for entry in shown}
+    caption = sentences(caption, conditions.points_shown(shown), conditions.fairness(shown))
+    return Plot("differences", caption, points, "", label, y_log=log, notes=notes)
+
+
+def claim_row(finding: Finding) -> Row:
+    claim, entry, against = finding.claim, finding.entry, finding.against
+
+    def figure(value: float) -> str:
+        return f"{value:,.12g}".replace("-", MINUS, value < 0)
+
+    subject = f"{in_prose(claim.metric)} of {entry.label if entry else claim.arch}"
+    over = f" over that of {claim.against}" if claim.against else ""
+    test = {
+        "better": f"{subject} is better than that of {claim.against}",
+        "equivalent": f"{subject} is within {claim.tolerance or 0:g} of that of {claim.against}",
+        "above": f"{subject}{over} is above {claim.threshold or 0:g}",
+        "below": f"{subject}{over} is below {claim.threshold or 0:g}",
+        "near": f"{subject}{over} is within {figure(claim.tolerance or 0.0)} of the published figure",
+    }[claim.test]
+    if entry and claim.metric in (*TIMES, *MEMORY):
+        test += f", on {entry.manifest.machine.name}"
+    value = measured(finding.measured, signed=claim.test in ("better", "equivalent"))
+    if finding.measured and claim.metric in EXACT and abs(finding.measured.value) >= 1000:
+        value = count(finding.measured.value, whole=True)
+    cells = {
+        "Claim": Cell(f"{claim.text} ({claim.source}; {claim.scale})"),
+        "Test": Cell(test),
+        "Published": BLANK if claim.published is None else Cell(figure(claim.published), claim.published),
+        "Measured": value,
+        "Verdict": Cell(finding.outcome + (f" ({finding.reason})" if finding.reason else "")),
+    }
+    roles = ("count", "cost_count", "train", "cost")
+    sides = [side for side in (entry, against) if side]
+    return Row(cells, [cell.id for side in sides for cell, record in side.cells if record and cell.role in roles])
+
+
+def claim_table(study: Study, findings: list[Finding]) -> Table:
+    trained = any(entry.runs for entry in study.entries)
+    caption = sentences(
+        "Published claims, each with its source and the scale at which it was made, tested on these results.",
+        "A verdict speaks of this suite's scale alone:" if trained else "",
+        conditions.training(study.entries),
+        conditions.fairness(study.entries) if trained else "",
+    )
+    return Table("claims", caption, [claim_row(finding) for finding in findings], prose=("Claim", "Test", "Verdict"))

@@ -1,0 +1,159 @@
+"""Gain of the skip path, stability of the whole stack, and what the models learned."""
+
+from typing import Any
+
+from harness.analysis.metrics import GAINS
+from harness.analysis.study import Entry, Study, axes
+from harness.report import conditions
+from harness.report.cells import listed, measured, name_of, number, row, span, words
+from harness.report.conditions import sentences
+from harness.report.document import BLANK, Block, Cell, HeatMaps, Plot, Point, Row, Table
+from harness.report.training import MOST_SEEDS, curve_caption, curve_points, summarised
+
+# Peak backward gains in Xie et al. (2025): a 27B model of 60 sublayers.
+PUBLISHED = {"hc": ("HC", 3000.0), "mhc": ("mHC", 1.6)}
+PUBLISHED_SCALE = "27B parameters, 60 sublayers; Xie et al., 2025"
+MOST_MAPS = 9
+
+
+def headline(study: Study) -> str:
+    """The measured gains of HC and mHC, or else of every wiring, beside the published ones."""
+    having = [entry for entry in conditions.featured(study) if "gain" in entry.manifest.metrics and entry.runs]
+    shown = [e for e in having if _wiring(e) in PUBLISHED] or [e for e in having if "gain_backward" in e.samples]
+    if not shown:
+        return ""
+    parts = []
+    for entry in shown:
+        seeds = list(entry.samples.get("gain_backward", {}).values())
+        each = f"seeds: {', '.join(number(gain, 3) for gain in seeds)}" if 1 < len(seeds) <= MOST_SEEDS else ""
+        notes = "; ".join(note for note in (each, conditions.trouble(entry)) if note)
+        mean = entry.estimate("gain_backward")
+        parts.append(f"{entry.label} {number(mean.value, 3) if mean else 'unknown'}" + (f" ({notes})" if notes else ""))
+    profiles = [profile for entry in shown for profile in _details(entry, "gain").values() if profile.get("backward")]
+    depth = listed(f"{len(profile['backward'])} {profile['unit']}s" for profile in profiles)
+    at = f"{depth and f'{depth} and '}learning rate {span(entry.lr for entry in shown)}"
+    published = listed(f"{name} {gain:g}" for name, gain in _published(shown).values())
+    return sentences(
+        f"Peak backward gain after training, at {at}, as a geometric mean over seeds: {'; '.join(parts)}.",
+        published and f"Published ({PUBLISHED_SCALE}): {published}.",
+    )
+
+
+def guides(entries: list[Entry], panel: str = "") -> list[Point]:
+    found = _published(entries).values()
+    return [Point(panel, f"{name}, published (27B): {gain:g}", "guide", None, gain) for name, gain in found]
+
+
+def gain_table(study: Study) -> Table:
+    trained = [entry for entry in study.entries if entry.runs]
+    metrics = [metric for metric in (*GAINS, "sinkhorn_error", "jacobian_norm") if study.has(metric)]
+    swept, rows = axes(trained), []
+    for entry in trained if metrics else []:
+        cells = {name_of(metric): measured(entry.estimate(metric)) for metric in metrics}
+        rows.append(row(entry, swept, cells | {"Notes": words(conditions.trouble(entry))}, "train"))
+    for name, gain in _published(trained).values() if study.has("gain_backward") else []:
+        rows.append(Row({"Architecture": Cell(f"{name}, published"), "Backward gain": Cell(f"{gain:g}", gain)}))
+    caption = sentences(
+        "Gains and singular values of the skip path's composite map, from the trained weights: per token, averaged"
+        " over tokens, at the most extreme depth." * study.has("gain_backward"),
+        "The Jacobian norm is of the whole stack, branches included." * study.has("jacobian_norm"),
+        f"Geometric means of the finished seeds, with {conditions.level(study)} t intervals.",
+        "A dash means that the quantity does not apply." * any(BLANK in list(r.cells.values())[:-1] for r in rows),
+        conditions.training(trained),
+        f"Published rows: {PUBLISHED_SCALE}." if _published(trained) and study.has("gain_backward") else "",
+    )
+    return Table("gain", caption, rows, 1 + len(swept), ("Notes",))
+
+
+def depth_plot(study: Study) -> Plot:
+    shown = conditions.featured(study)
+    panels = {"forward": "Forward, from the input", "backward": "Backward, from the output"}
+    points = _profiles(shown, "gain", panels) + guides(shown, panels["backward"])
+    caption = curve_caption(
+        [entry for entry in shown if entry.runs],
+        "Gain of the composite skip map against depth, after training: the geometric mean, and each finished seed"
+        " thinly. Wirings with a gain of 1 lie on one another."
+        + (f" Grey lines are published peaks ({PUBLISHED_SCALE})." if _published(shown) else ""),
+    ).replace("A cross is where a seed diverged, at its last finite value. ", "")
+    notes = {entry.arch: conditions.trouble(entry) for entry in shown}
+    return Plot("gain_depth", caption, points, "Position in the stack", "Gain", y_log=True, notes=notes)
+
+
+def gain_blocks(study: Study) -> list[Block]:
+    shown = conditions.featured(study)
+    notes = {entry.arch: conditions.trouble(entry) for entry in shown}
+    by_step = []
+    if "gain" in study.manifest.metrics:
+        by_step = curve_points(shown, "gain_backward", log=True) + guides(shown)
+    opening = "Peak backward gain over training: the geometric mean of the finished seeds, and each seed thinly."
+    panels = {"jacobian_norm": "Jacobian norm, to the output", "activation_rms": "Activation RMS"}
+    stability = _profiles(shown, "stability", panels | {"gradient_rms": "Gradient RMS"}, seeds=False)
+    caption = sentences(
+        "The whole stack after training, branches included: geometric means of the finished seeds.",
+        conditions.points_shown(shown),
+        conditions.training(shown),
+    )
+    return [
+        gain_table(study),
+        Plot("gain_step", curve_caption(shown, opening), by_step, "Step", "Backward gain", y_log=True, notes=notes),
+        Plot("stability", caption, stability, "Position in the stack", "", y_log=True, share_y=False, notes=notes),
+    ]
+
+
+def learned_blocks(study: Study) -> list[Block]:
+    """Heat maps, each from an architecture's first finished seed."""
+    shown = conditions.featured(study)
+    ending = sentences("From the first finished seed; each map has its own scale.", conditions.points_shown(shown))
+    blocks: list[Block] = []
+    weights, views = {}, {}
+    for entry in shown:
+        gain = next(iter(_details(entry, "gain").values()), {})
+        if gain.get("matrices") and len(blocks) < 4:
+            kinds = {"single": "Sublayer", "composite": "Product"}
+            maps = {f"{kinds[kind]} {at}": m for kind in kinds for at, m in gain["matrices"].get(kind, {}).items()}
+            caption = f"{entry.arch}: single and composite H_res, averaged over tokens; rows are outputs. {ending}"
+            blocks.append(HeatMaps(f"mixing_{study.archs.index(entry.arch) + 1}", caption, maps))
+        if gain.get("depth_weights") and len(weights) < 4:
+            weights[entry.arch] = gain["depth_weights"]
+        first = next(iter(_details(entry, "views").values()), [])
+        views[entry.arch] = [(f"{entry.arch}\n{view['title']}", view["matrix"]) for view in first]
+    # Each architecture's first view comes before any second one.
+    ranked = sorted((rank, at) for at, found in enumerate(views.values()) for rank in range(len(found)))[:MOST_MAPS]
+    lists = list(views.values())
+    chosen = dict(lists[at][rank] for rank, at in sorted(ranked, key=lambda pair: pair[::-1]))
+    return [
+        *blocks,
+        HeatMaps(
+            "depth_weights", f"Learned weights over depth: row i averages the blocks up to i. {ending}", weights, 2
+        ),
+        HeatMaps("views", f"Learned spatial weights and attention maps; rows are outputs. {ending}", chosen),
+    ]
+
+
+def _wiring(entry: Entry) -> str:
+    return str(entry.setting("model.wiring") or entry.variant.preset)
+
+
+def _published(entries: list[Entry]) -> dict[str, tuple[str, float]]:
+    return {wiring: figure for wiring, figure in PUBLISHED.items() if wiring in map(_wiring, entries)}
+
+
+def _details(entry: Entry, key: str) -> dict[int, Any]:
+    return {seed: r.details[key] for seed, r in entry.runs.items() if r and r.status == "ok" and r.details.get(key)}
+
+
+def _profiles(entries: list[Entry], key: str, panels: dict[str, str], *, seeds: bool = True) -> list[Point]:
+    """Profiles against the share of the stack, since one wiring counts blocks where another counts sublayers."""
+    points = []
+    for name, panel in panels.items():
+        for entry in entries:
+            profiles = {seed: found.get(name, []) for seed, found in _details(entry, key).items()}
+            curves = {
+                seed: {(i + 1) / len(profile): value for i, value in enumerate(profile) if value}
+                for seed, profile in profiles.items()
+            }
+            points += summarised(panel, entry.arch, curves, log=True)
+            if seeds and any(curve != next(iter(curves.values())) for curve in curves.values()):
+                for seed, curve in list(curves.items())[:MOST_SEEDS]:
+                    points += [Point(panel, entry.arch, "seed", x, y, seed=seed) for x, y in curve.items()]
+    return points
