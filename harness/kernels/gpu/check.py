@@ -1,4 +1,4 @@
-"""Whether the kernels may serve given streams. They must first match the reference on that very device."""
+"""Whether the kernels may serve given streams. Run on that very device, they must first match the reference."""
 
 import importlib.util
 import operator
@@ -13,7 +13,7 @@ from harness.kernels import reference
 from harness.kernels.gpu import ops
 
 MAX_STREAMS = 8
-TOKENS = 37  # several blocks of most kernels, the last of them ragged
+TOKENS = 133  # more than one block of every kernel, the last of them ragged
 
 _verdicts: dict[tuple[Any, ...], str | None] = {}
 
@@ -51,7 +51,7 @@ def _check(device: torch.device, dtype: torch.dtype, n: int, d: int) -> str | No
     noise = torch.Generator().manual_seed(0)
 
     def normal(*shape: int, std: float = 1.0, dtype: torch.dtype = torch.float32) -> Tensor:
-        return (torch.randn(shape, generator=noise, dtype=torch.float32, device="cpu") * std).to(device, dtype)
+        return (torch.randn(shape, generator=noise, dtype=torch.float32, device="cpu") * std).to(dtype)
 
     p = (n + 2) * n
     x, d_out = normal(2, TOKENS, n, d, dtype=dtype)
@@ -65,16 +65,21 @@ def _check(device: torch.device, dtype: torch.dtype, n: int, d: int) -> str | No
     tolerance = 1e-3 if dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32" else 3e-2
     for name, (read, parameters) in cases.items():
         arguments = [y, d_input, d_out, x, *parameters]
-        expected = _results(getattr(reference, read), *(a.double() if isinstance(a, Tensor) else a for a in arguments))
+        # On the CPU: cuBLAS would leave this thread's workspace allocated, and add it to the model's peak memory.
+        expected = _results(getattr(reference, read), *_moved(arguments, torch.float64))
         try:
-            found = _results(getattr(ops, read), *arguments)
+            found = _results(getattr(ops, read), *_moved(arguments, device))
         except Exception as error:  # Triton's compiler, its launcher and the driver each raise their own kinds
             return f"the Triton kernels for {name} do not run on {device}: {type(error).__name__}: {error}"
         for ours, true in zip(found, expected, strict=True):
-            miss = float((ours - true).abs().max() / true.abs().max().clamp_min(1))
+            miss = float((ours.cpu() - true).abs().max() / true.abs().max().clamp_min(1))
             if not miss <= tolerance:  # so that NaN fails
                 return f"the Triton kernels for {name} differ from the reference on {device} by {miss:.2g}"
     return None
+
+
+def _moved(arguments: list[Any], target: torch.device | torch.dtype) -> list[Any]:
+    return [a.to(target) if isinstance(a, Tensor) else a for a in arguments]
 
 
 def _results(read: Callable[..., Any], y: Tensor, d_input: Tensor, d_out: Tensor, *arguments: Any) -> list[Tensor]:
@@ -83,5 +88,6 @@ def _results(read: Callable[..., Any], y: Tensor, d_input: Tensor, d_out: Tensor
     branch_input, carry = read(*inputs)
     out = carry.write(y)
     leaves = [a for a in (y, *inputs) if isinstance(a, Tensor)]
-    gradients = torch.autograd.grad([branch_input, out], leaves, [d_input, d_out])
+    with torch.autograd.set_multithreading_enabled(False):  # the device's autograd thread may be waiting for us
+        gradients = torch.autograd.grad([branch_input, out], leaves, [d_input, d_out])
     return [result.detach() for result in (branch_input, out, carry.post, carry.res, *gradients)]

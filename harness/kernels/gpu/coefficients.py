@@ -26,7 +26,7 @@ def sigmoid(z: tensor) -> tuple[tensor, tensor]:
 
 @triton.jit
 def tanh(z: tensor) -> tuple[tensor, tensor]:
-    """The value and the slope. HC's weights start at zero, where 2 sigmoid(2z) - 1 cancels, so a series serves there."""
+    """The value and the slope. HC's weights start at zero, where 2 sigmoid(2z) - 1 cancels, hence the series."""
     value, slope = sigmoid(2 * z)
     square = z * z
     series = z * (1 + square * (-1 / 3 + square * (2 / 15 - square * (17 / 315))))

@@ -1,7 +1,8 @@
 """Buffers, grids and block sizes. Tensors arrive contiguous; x is [M, N, D] and maps are [M, P].
 
 Block sizes are fixed, not autotuned: tuning synchronises with the host, and its choice would change the order of sums
-from run to run. They are chosen so that the sm_90 build spills no registers.
+from run to run. With 4 streams the sm_90 build spills no registers, and in bf16 two programs of the streams'
+gradient fit on a multiprocessor.
 """
 
 from typing import Any
@@ -14,7 +15,8 @@ from triton import cdiv, next_power_of_2
 
 from harness.kernels.gpu import coefficients, mixing, projection
 
-PROGRAMS = 1024  # for the streams' gradient: several waves on a large GPU, yet few shares of phi's gradient to add up
+PROGRAMS = 512  # for the streams' gradient: two waves on an H100, yet few shares of phi's gradient to add up
+MIN_STEPS = 4  # more than the loop prefetches, so that even a small check reaches its steady state
 
 
 def read(
@@ -87,7 +89,7 @@ def read_backward(
 
     sizes = _gradient_sizes(x)
     slices, blocks = cdiv(d, sizes["BLOCK_D"]), cdiv(m, sizes["BLOCK_M"])
-    steps = max(2, cdiv(blocks * slices, PROGRAMS))
+    steps = max(MIN_STEPS, cdiv(blocks * slices, PROGRAMS))
     shares = cdiv(blocks, steps)
     d_x, d_phi = torch.empty_like(x), None if phi is None else bias.new_empty(shares, n * d, p)
     tensors = x, phi, maps, d_out, d_input, d_product, d_norm, d_x, d_phi
@@ -124,16 +126,15 @@ def _projection_sizes(x: Tensor) -> dict[str, Any]:
     sizes = _product_sizes(x)
     if sizes["PRECISION"] == "ieee":  # no tensor cores: the operands pass through registers
         return sizes | {"BLOCK_M": 64, "BLOCK_D": 16, "num_warps": 8, "num_stages": 3}
-    return sizes | {"BLOCK_M": 128, "BLOCK_D": 128 // x.element_size(), "num_warps": 8, "num_stages": 3}
+    row_bytes = 128 if sizes["COLUMNS"] <= 64 else 64
+    return sizes | {"BLOCK_M": 128, "BLOCK_D": row_bytes // x.element_size(), "num_warps": 8, "num_stages": 3}
 
 
 def _gradient_sizes(x: Tensor) -> dict[str, Any]:
     sizes = _product_sizes(x)
-    flat = 256 if sizes["COLUMNS"] <= 32 and x.dtype == torch.bfloat16 else 128
-    if sizes["PRECISION"] == "ieee" and sizes["COLUMNS"] > 32:
-        flat = 64
+    flat = (512 if sizes["COLUMNS"] <= 32 else 256) // x.element_size()  # entries of one token, over all streams
     block_d = min(64, flat // next_power_of_2(x.shape[1]))
-    return sizes | {"BLOCK_M": 16, "BLOCK_D": block_d, "num_warps": 8, "num_stages": 3}
+    return sizes | {"BLOCK_M": 16, "BLOCK_D": block_d, "num_warps": 8}
 
 
 def _bound(count: int) -> Any:

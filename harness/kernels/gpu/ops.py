@@ -20,8 +20,11 @@ class TritonCarry(Carry):
     kernel: ClassVar[str] = "triton"
     maps: Tensor  # [M, P], packed as [pre | post | res]; `post` and `res` are views of it
     link: Tensor
+    views: tuple[Tensor, Tensor]  # `post` and `res` as the read made them
 
     def write(self, y: Tensor) -> Tensor:
+        if self.post is not self.views[0] or self.res is not self.views[1]:  # a caller has put in maps of its own
+            return super().write(y)
         m, _, d = self.streams.shape
         if y.shape != (m, d):  # the kernel would read out of bounds
             raise ValueError(f"expected a branch output of shape {[m, d]}, got {list(y.shape)}")
@@ -56,7 +59,8 @@ def _read(x: Tensor, phi: Tensor | None, gates: Tensor | None, bias: Tensor, rou
             raise ValueError(f"the layer's parameters do not fit {n} streams of width {d} on {x.device}")
     x = x.contiguous()
     branch_input, maps, link, _, _ = read(x, phi, gates, bias, rounds)
-    return branch_input, TritonCarry(x, maps[:, n : 2 * n], maps[:, 2 * n :].unflatten(1, (n, n)), maps, link)
+    post, res = maps[:, n : 2 * n], maps[:, 2 * n :].unflatten(1, (n, n))
+    return branch_input, TritonCarry(x, post, res, maps, link, (post, res))
 
 
 def _launch(name: str, *arguments: Any) -> Any:

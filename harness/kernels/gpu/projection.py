@@ -83,7 +83,7 @@ def streams_backward(
         phi_inside = ((flat_i < N) & (flat_d < D))[None, :] & (p[:, None] < P)
         weight = tl.load(phi + phi_at, phi_inside, 0.0).to(x.dtype.element_ty)
         d_weight = tl.full([FLAT, COLUMNS], 0, tl.float32)
-    for step in range(steps):
+    for step in tl.range(steps, num_stages=3):  # asked for here, prefetching covers every load, not just a dot's
         block = first + step * BLOCK_M + tl.arange(0, BLOCK_M)
         token = block[:, None, None]
         in_maps, in_width = (token < tokens) & (i < N), (token < tokens) & (d < D)
