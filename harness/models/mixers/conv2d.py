@@ -55,5 +55,7 @@ class Bottleneck(GridBranch):
     """The branch of ResNet-50. As in torchvision, the stride is on the middle convolution rather than the first."""
 
     def __init__(self, site: Site, *, kernel_size: Count = 3) -> None:
-        narrow = max(1, site.width // 4)
+        narrow = site.width // 4
+        if narrow < 2:
+            raise InputError(f"bottleneck narrows to a quarter, so it needs at least 8 channels, not {site.width}")
         super().__init__(site, [(narrow, 1), (narrow, kernel_size), (site.outputs or site.width, 1)], strided=1)

@@ -1,0 +1,81 @@
+"""Where the architectures start, relative to each other."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from harness.models.geometry import Geometry
+from harness.models.site import Sublayer
+
+BATCH = Geometry("tokens", 11, context=6, causal=True).example(4)
+
+
+def branches(model):
+    return [p for module in model.modules() if isinstance(module, Sublayer) for p in module.mixer.parameters()]
+
+
+@pytest.mark.parametrize(
+    "wiring", ["denseformer", "hc", "mhc", "post-norm", "densenet", "identity-hc", "mhc-lite", "kromhc", "attnres"]
+)
+def test_shared_branches_start_with_the_same_weights(tiny, wiring):
+    baseline, other = ([m.embedding.weight, m.head.weight, *branches(m)] for m in (tiny(), tiny(wiring=wiring)))
+    assert all(torch.equal(a, b) for a, b in zip(baseline, other, strict=True))
+
+
+def test_no_two_branches_start_alike(tiny):
+    firsts = [p.flatten()[0].item() for p in branches(tiny(Geometry("pairs", 11, context=6)))]
+    assert len(set(firsts)) == len(firsts)
+
+
+def test_building_leaves_the_global_generator_alone(tiny):
+    before = torch.get_rng_state()
+    tiny(wiring="mhc")
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("options", [{}, {"dilation": 2, "period": 2}])
+def test_denseformer_starts_as_the_transformer(tiny, options):
+    assert torch.equal(tiny(wiring="denseformer", depth=4, **options)(*BATCH.inputs), tiny(depth=4)(*BATCH.inputs))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"wiring": "hc"}, {"wiring": "hc", "dynamic": False}, {"wiring": "hc-ablation", "fixed": ("pre", "res")}],
+)
+def test_hc_starts_as_the_transformer_in_every_stream(tiny, x, options):
+    assert_close(tiny(**options).double().stack(x), 4 * tiny().double().stack(x))
+
+
+@pytest.mark.parametrize("wiring", ["hc", "mhc", "identity-hc", "mhc-lite", "kromhc", "attnres"])
+def test_logits_start_near_the_transformers(tiny, wiring):
+    # Large weights, so that the branches matter and the norms' epsilon does not.
+    baseline, model = tiny(init_std=0.5), tiny(init_std=0.5, wiring=wiring)
+    expected = baseline(*BATCH.inputs)
+    assert (model(*BATCH.inputs) - expected).norm() < 0.005 * expected.norm()
+    assert (baseline.head(baseline.norm(baseline.embedding(*BATCH.inputs))) - expected).norm() > 0.5 * expected.norm()
+
+
+@pytest.mark.parametrize("wiring", ["hc", "mhc", "identity-hc", "mhc-lite", "kromhc"])
+def test_streams_separate_and_the_mixing_moves_in_training(tiny, x, wiring):
+    model = tiny(wiring=wiring, rounds=5).train()
+    states = []
+    model.stack.tap.register_forward_hook(lambda _, __, state: states.append(state.detach()))
+
+    def spread():
+        model(*BATCH.inputs)
+        return states[-1].std(-2).norm() / states[-1].norm()
+
+    start, mixing = spread(), model.stack.skip_path(x.float()).single.detach()
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
+    for _ in range(12):
+        optimizer.zero_grad()
+        F.cross_entropy(model(*BATCH.inputs).flatten(0, 1), BATCH.targets.flatten()).backward()
+        optimizer.step()
+    assert spread() > max(20 * start, 1e-3)
+    assert torch.equal(model.stack.skip_path(x.float()).single, mixing) == (wiring == "identity-hc")
+
+
+def test_a_plain_stack_starts_with_a_signal_of_the_input(tiny):
+    x = torch.randn(2, 6, 32)
+    assert 0.1 < tiny(wiring="plain", width=32, depth=30).stack(x).std() < 2
