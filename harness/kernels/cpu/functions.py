@@ -38,8 +38,8 @@ class Read(torch.autograd.Function):
         tokens, n, width = x.shape
         ctx.problem = problem = n, width, x.dtype is BF16, groups, rounds
         plan = make_plan(*problem, False)
-        u, post, res = x.new_empty((tokens, width)), bias.new_empty((tokens, n)), bias.new_empty((tokens, n, n))
-        saved = bias.new_empty((-(-tokens // TILE), plan.maps + groups if groups else 0, TILE))
+        u, post, res = x.new_empty(tokens, width), bias.new_empty(tokens, n), bias.new_empty(tokens, n, n)
+        saved = bias.new_empty(-(-tokens // TILE), plan.maps + groups if groups else 0, TILE)
         inputs = x.data_ptr(), address(weight), address(gates), bias.data_ptr()
         outputs = u.data_ptr(), post.data_ptr(), res.data_ptr(), saved.data_ptr()
         over_tokens(passes.read_forward, x, plan.scratch, plan, inputs, outputs)
@@ -81,7 +81,7 @@ def run_write(kernel: Any, streams: Tensor, y: Tensor, *others: Tensor) -> None:
     _, n, width = streams.shape
     shape = n, width, int(streams.dtype is BF16), int(y.dtype is BF16)
     addresses = streams.data_ptr(), y.data_ptr(), *map(Tensor.data_ptr, others)
-    over_tokens(kernel, streams, (2 * n + 1) * width, shape, addresses)
+    over_tokens(kernel, streams, (2 * n + 1) * width if shape[2] or shape[3] else 0, shape, addresses)
 
 
 class Write(torch.autograd.Function):

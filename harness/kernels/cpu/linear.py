@@ -136,14 +136,17 @@ def padded(columns: int) -> int:
 
 
 @helper
-def pack(packed: Pointer, b: Pointer, b_step: int, b_column: int, depth: int, columns: int) -> None:
-    """Lay b [depth, columns] out as `add_product` reads it. Element [k, j] of b is at k * b_step + j * b_column."""
+def pack(packed: Pointer, b: Pointer, b_step: int, b_column: int, depth: int, given: int, columns: int) -> None:
+    """Lay b [depth, given] out for an `add_product` of `columns` columns, filling up with zeros.
+
+    Element [k, j] of b is at k * b_step + j * b_column.
+    """
     panel = 24 if columns % 24 == 0 else 16
     for j in range(0, columns, panel):
         for k in range(depth):
             line, source = packed + (j * depth + k * panel), b + (k * b_step + j * b_column)
             for i in range(panel):
-                line[i] = source[i * b_column] if j + i < columns else 0.0
+                line[i] = source[i * b_column] if j + i < given else 0.0
 
 
 @inlined

@@ -39,7 +39,7 @@ def read_forward(
     n, width, groups, features, columns = plan.n, plan.width, plan.groups, plan.features, plan.outputs_padded
     scratch = floats(scratch_at)
     packed, raw, values = scratch + plan.weight, scratch + plan.raw, scratch + plan.values
-    pack(packed, weight, plan.outputs, ONE, features, plan.outputs)
+    pack(packed, weight, plan.outputs, ONE, features, plan.outputs, columns)
 
     for first in range(start, stop, TILE):
         count, saved = min(TILE, stop - first), all_saved + first * (plan.maps + groups)
@@ -89,7 +89,7 @@ def read_backward(
     transposed, d_raw, shrink = scratch + plan.weight, scratch + plan.raw, scratch + plan.shrink
     values, d_values = scratch + plan.values, scratch + plan.d_values
     clear(scratch + plan.d_weight, plan.raw - plan.d_weight)
-    pack(transposed, weight, ONE, plan.outputs, plan.outputs, features)
+    pack(transposed, weight, ONE, plan.outputs, plan.outputs, features, features)
 
     for first in range(start, stop, TILE):
         count, saved = min(TILE, stop - first), vectors(all_saved + first * (plan.maps + groups))
@@ -128,7 +128,7 @@ def read_backward(
                         store(dx + (row + d), width - d, mixed + shrink[j * TILE + t] * load(x + (row + d), width - d))
             rows, d_rows, packed = (high - low) * groups, d_raw + low * groups * columns, scratch + plan.packed_raw
             add_product(dx + low * size, d_rows, columns, ONE, transposed, rows, plan.outputs, features)
-            pack(packed, d_rows, columns, ONE, rows, plan.outputs)
+            pack(packed, d_rows, columns, ONE, rows, plan.outputs, columns)
             add_product(scratch + plan.d_weight, x + low * size, ONE, features, packed, features, rows, columns)
         flush(dx_at, plan.bf16, first * size, count * size, dx)
 

@@ -67,6 +67,4 @@ def make_plan(n: int, width: int, bf16: bool, groups: int, rounds: int, backward
     }
     starts = accumulate((-(-size // LANES) * LANES for size in sizes.values()), initial=0)
     offsets = dict(zip([*sizes, "scratch"], starts, strict=True))
-    return Plan(
-        n, width, int(bf16), rounds, maps, groups, features, outputs, padded(outputs), chunk, **offsets
-    )
+    return Plan(n, width, int(bf16), rounds, maps, groups, features, outputs, padded(outputs), chunk, **offsets)

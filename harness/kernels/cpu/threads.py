@@ -16,6 +16,7 @@ from torch import Tensor
 from harness.kernels.cpu.plan import TILE
 
 MIN_ELEMENTS_PER_THREAD = 2**16  # below this, waking a thread costs more than it saves
+NO_SCRATCH = torch.empty(0, device="cpu")
 Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -36,7 +37,7 @@ def over_tokens(kernel: Callable[..., None], x: Tensor, scratch_floats: int, *ar
     tokens, threads = x.shape[0], torch.get_num_threads()
     tiles = -(-tokens // TILE)
     parts = max(1, min(threads, tiles, x.numel() // MIN_ELEMENTS_PER_THREAD))
-    scratch = x.new_empty((parts, scratch_floats), dtype=torch.float32)
+    scratch = x.new_empty(parts, scratch_floats, dtype=torch.float32) if scratch_floats else NO_SCRATCH
     scratch_at = scratch.data_ptr()
     if parts == 1:
         kernel(0, tokens, scratch_at, *args)

@@ -38,15 +38,16 @@ class StreamLayer(nn.Module):
         raise NotImplementedError
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if x.shape[-2:] != (self.streams, self.width):
+        shape, streams, width = x.shape, self.streams, self.width
+        if shape[-2:] != (streams, width):
             raise ValueError(
-                f"expected streams of shape [..., {self.streams}, {self.width}], got {list(x.shape)}; "
+                f"expected streams of shape [..., {streams}, {width}], got {list(shape)}; "
                 "call expand_streams before the first layer"
             )
-        branch_input, carry = self.read(x.reshape(-1, self.streams, self.width))
+        branch_input, carry = self.read(x.reshape(-1, streams, width))
         self.kernel_used = carry.kernel
-        y = self.branch(branch_input.view(*x.shape[:-2], self.width), *args, **kwargs)
-        return carry.write(y.reshape(-1, self.width)).view(x.shape)
+        y = self.branch(branch_input.view(*shape[:-2], width), *args, **kwargs)
+        return carry.write(y.reshape(-1, width)).view(*shape)
 
 
 class StreamWiring(Wiring):
