@@ -35,7 +35,8 @@ def states_by_depth(model: nn.Module, inputs: Sequence[Tensor]) -> tuple[Tensor,
         nonlocal entered, chained
         x = next((x for x in (*args, *kwargs.values()) if isinstance(x, Tensor) and x.is_floating_point()), None)
         fed = left is not None and left[0] is x
-        if x is not None and (fed or x is not entered):  # branches side by side share one depth
+        beside = x is not None and x is entered and x.equal(states[-1].value)  # parallel branches share one depth
+        if x is not None and (fed or not beside):
             states.append(snapshot(x))
         chained &= left is None or fed
         entered = x
@@ -69,8 +70,8 @@ def repeated_blocks(module: nn.Module) -> list[nn.Module]:
     run: list[nn.Module] = []
     if isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict):
         weighted = [m for m in members(module) if any(True for _ in m.parameters()) and not isinstance(m, ScriptModule)]
-        classes = Counter(map(type, weighted))
-        run = list(dict.fromkeys(member for member in weighted if classes[type(member)] > 1))
+        classes = Counter(type(member).__name__ for member in weighted)  # parametrizations make a class per module
+        run = list(dict.fromkeys(member for member in weighted if classes[type(member).__name__] > 1))
     inside = [repeated_blocks(child) for child in members(module) if child not in run]
     return max([run, *inside], key=len)
 

@@ -7,6 +7,7 @@ import gc
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -69,9 +70,8 @@ def cuda_peak_bytes(action: Callable[[], object], device: torch.device) -> int:
 
 
 def cpu_peak_bytes(action: Callable[[], object]) -> int:
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
     profile: Any = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)
-    with profile:
+    with muted_stderr(), profile:
         action()
     events = sorted(allocations(profile.kineto_results.experimental_event_tree()), key=lambda e: e.start_time_ns)
     live: dict[int, int] = {}  # by address, so that freeing an older tensor changes nothing
@@ -84,6 +84,19 @@ def cpu_peak_bytes(action: Callable[[], object]) -> int:
             held += size
             peak = max(peak, held)
     return peak
+
+
+@contextmanager
+def muted_stderr() -> Iterator[None]:
+    """The profiler's C++ announces each start and stop, and warns when an older tensor is freed."""
+    original = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
 
 
 def allocations(events: Iterable[Any]) -> Iterator[Any]:

@@ -1,13 +1,14 @@
 """What the probes share: running a model on its plainest path, without leaving a mark on it."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import chain
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import CheckpointFunction
 
 from harness.kernels.choice import reference_only
 
@@ -62,6 +63,9 @@ def borrowed(
             undo.callback(_refill, state, dict(state))
             state.update({name: value.copy() for name, value in state.items() if isinstance(value, dict | list)})
             state.update({name: stand_in(value) for name, value in state.items() if isinstance(value, Tensor)})
+            state.pop("_compiled_call_impl", None)  # the tracer refuses compiled code even while it runs eagerly
+            if "_orig_mod" in module._modules:
+                state["forward"] = module.get_submodule("_orig_mod").__call__
             tables: tuple[Any, ...] = (module._parameters, module._buffers)
             for table in tables:
                 for name, tensor in list(table.items()):
@@ -84,8 +88,9 @@ def plain_operators() -> Iterator[None]:
     before = backends.mkldnn.enabled, backends.cudnn.enabled, backends.mha.get_fastpath_enabled()
     with ExitStack() as stack:
         stack.enter_context(reference_only())
-        if "torch._dynamo" in sys.modules:  # otherwise nothing is compiled, and importing it takes seconds
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        # A reentrant checkpoint can be neither traced nor asked for the gradient of a state.
+        stack.enter_context(patch.object(CheckpointFunction, "apply", lambda function, _, *args: function(*args)))
         backends.mkldnn.enabled = backends.cudnn.enabled = False
         backends.mha.set_fastpath_enabled(False)
         try:

@@ -14,9 +14,10 @@ from harness.metrics.probe import borrowed, plain_operators
 from harness.models.geometry import Batch
 
 MAX_DEPTHS = 8
-MAX_TOKENS = 32  # of the example at which the Jacobian is taken
-MAX_ITERATIONS = 20
-SETTLED = 1e-3  # the iteration stops when no estimate moves by more than this fraction
+MAX_TOKENS = 16  # of the example at which the Jacobian is taken
+MIN_ITERATIONS = 8
+WORK = 480  # iterations x states: a shallow model can afford more iterations than a deep one
+SETTLED = 1e-4  # the iteration stops when no estimate moves by more than this fraction
 
 
 def measure_stability(
@@ -62,11 +63,12 @@ def jacobian_norms(model: nn.Module, batch: Batch, depths: list[int]) -> list[fl
         alone = states_by_depth(model, example)[1]
     copies = states_by_depth(model, [torch.cat([x] * len(depths)) for x in example])[1]
 
+    iterations = max(MIN_ITERATIONS, min(WORK // len(alone), 4 * MIN_ITERATIONS))
     chosen = [*depths, -1]
     axes = [batch_axis(alone[depth].value, copies[depth].value) for depth in chosen]
     if None not in axes:
-        return norms_of_copies([copies[depth] for depth in chosen], [axis or 0 for axis in axes])
-    return [norms_of_copies([alone[depth], alone[-1]], [0, 0])[0] for depth in depths]
+        return norms_of_copies([copies[depth] for depth in chosen], [axis or 0 for axis in axes], iterations)
+    return [norms_of_copies([alone[depth], alone[-1]], [0, 0], iterations)[0] for depth in depths]
 
 
 def batch_axis(alone: Tensor, copies: Tensor) -> int | None:
@@ -78,7 +80,7 @@ def batch_axis(alone: Tensor, copies: Tensor) -> int | None:
     return None
 
 
-def norms_of_copies(states: list[State], axes: list[int]) -> list[float]:
+def norms_of_copies(states: list[State], axes: list[int], iterations: int) -> list[float]:
     """For each k, the norm of the Jacobian J of the last state with respect to state k, within copy k."""
     *sources, last = states
     count = len(sources)
@@ -107,7 +109,8 @@ def norms_of_copies(states: list[State], axes: list[int]) -> list[float]:
 
     try:
         linear = [part + 0 * w[0, 0] for part in transposed(w, create_graph=True)]  # in the graph even where J is 0
-        return largest_eigenvalues(gram, torch.randn(w.shape, dtype=torch.float64).to(w.device)).sqrt().tolist()
+        start = torch.randn(w.shape, dtype=torch.float64).to(w.device)
+        return largest_eigenvalues(gram, start, iterations).sqrt().tolist()
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
@@ -115,7 +118,7 @@ def norms_of_copies(states: list[State], axes: list[int]) -> list[float]:
         return [math.nan] * count
 
 
-def largest_eigenvalues(apply: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+def largest_eigenvalues(apply: Callable[[Tensor], Tensor], start: Tensor, iterations: int) -> Tensor:
     """Power iteration on K symmetric maps at once, from `start` [K, n].
 
     The estimate is the best in the span of all the iterates (Lanczos). The last iterate alone converges slowly near
@@ -123,7 +126,7 @@ def largest_eigenvalues(apply: Callable[[Tensor], Tensor], start: Tensor) -> Ten
     """
     basis = images = start.new_zeros(len(start), 0, start.shape[1])  # [K, iterations, n]
     vector, estimate = start, start.new_zeros(len(start))
-    for _ in range(MAX_ITERATIONS):
+    for _ in range(iterations):
         length = vector.norm(dim=1, keepdim=True)
         for _ in range(2):  # once leaves too much rounding
             vector = vector - (basis.mT @ (basis @ vector[..., None]))[..., 0]

@@ -14,13 +14,17 @@ class RememberShapes(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # compilation is off while counting, and torch's guard against it is slow to import and to call
+
     def __init__(self) -> None:
         super().__init__()
         self.answers: dict[Hashable, tuple[torch.Size, tuple[int, ...], torch.dtype]] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not (makes_one_new_tensor(func) and any(type(arg) is Tensor and arg.is_meta for arg in args)):
+        if not (makes_one_new_tensor(func) and args and isinstance(args[0], Tensor) and args[0].is_meta):
             return func(*args, **kwargs)
         call = (func, describe(args), describe(tuple(kwargs.items())))
         if call in self.answers:

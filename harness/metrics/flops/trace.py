@@ -5,9 +5,11 @@ made of them. fvcore's own handlers count norms, miss attention and recurrent la
 they are replaced. Handlers return FLOPs.
 """
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from math import prod
 from typing import Any
 
@@ -15,10 +17,11 @@ import torch
 from fvcore.nn import FlopCountAnalysis
 from fvcore.nn.jit_handles import get_shape
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from harness.metrics.flops.meta import RememberShapes
-from harness.metrics.flops.operators import attention_flops, convolution_flops, is_contraction
-from harness.metrics.probe import borrowed, main_output, plain_operators
+from harness.metrics.flops.operators import attention_flops, is_contraction
+from harness.metrics.probe import borrowed, device_of, main_output, plain_operators
 
 Values = list[Any]  # a traced call's inputs or outputs
 Handler = Callable[[Values, Values], int]
@@ -35,13 +38,40 @@ class Root(nn.Module):
         return main_output(self.model(*inputs))
 
 
+class TracedConvolutions(TorchFunctionMode):
+    """The tracer records a convolution only when it reaches a real device's kernel. This records those that do not."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if not re.fullmatch(r"conv(_transpose)?[123]d", name):
+            return func(*args, **(kwargs or {}))
+        tracer: Any = torch._C
+        state = tracer._get_tracing_state()
+        operands = [tracer._get_value_trace(x) for x in args[:2]]
+        tracer._set_tracing_state(None)
+        try:
+            y = func(*args, **(kwargs or {}))
+        finally:
+            tracer._set_tracing_state(state)
+        graph = state.graph()
+        settings = [None, [1], [0], [1], "transpose" in name, [0], 1]  # the handler reads only `transposed`
+        operands += [graph.insertConstant(setting) for setting in settings]
+        output = graph.insertNode(graph.create("aten::convolution", operands)).output()
+        output.inferTypeFrom(y)
+        tracer._set_value_trace(y, output)
+        return y
+
+
 def traced_flops(model: nn.Module, inputs: Sequence[Tensor]) -> Counter[str]:
     """The FLOPs of each module, without those of its children."""
     with plain_operators(), borrowed(model, training=False), torch.enable_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they say that the trace may not fit other inputs, which it never gets
         analysis = FlopCountAnalysis(Root(model), tuple(inputs)).clear_op_handles().set_op_handle(**HANDLERS)
         analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False).ancestor_mode("owner")
-        with RememberShapes():
+        with ExitStack() as modes:
+            if device_of(model).type == "meta":
+                modes.enter_context(RememberShapes())
+                modes.enter_context(TracedConvolutions())
             with_children = analysis.by_module()
     own: Counter[str] = Counter()
     for name, flops in with_children.items():
@@ -111,11 +141,15 @@ def einsum(inputs: Values, outputs: Values) -> int:
 
 
 def convolution(inputs: Values, outputs: Values) -> int:
-    return convolution_flops(get_shape(inputs[0]), get_shape(inputs[1]), get_shape(outputs[0]), inputs[6].toIValue())
+    return (transposed_convolution if inputs[6].toIValue() else direct_convolution)(inputs, outputs)
 
 
-def padded_convolution(inputs: Values, outputs: Values) -> int:
+def direct_convolution(inputs: Values, outputs: Values) -> int:
     return 2 * size(outputs[0]) * prod(get_shape(inputs[1])[1:])
+
+
+def transposed_convolution(inputs: Values, outputs: Values) -> int:
+    return 2 * size(inputs[0]) * prod(get_shape(inputs[1])[1:])
 
 
 def attention(inputs: Values, outputs: Values) -> int:
@@ -162,7 +196,7 @@ _BY_NAMES: dict[str, Handler] = {
     "bilinear": bilinear,
     "einsum": einsum,
     "_convolution convolution": convolution,
-    "_convolution_mode": padded_convolution,
+    "_convolution_mode": direct_convolution,
     "scaled_dot_product_attention": attention,
     "lstm gru rnn_tanh rnn_relu": recurrent,
     "lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell": recurrent_cell,
