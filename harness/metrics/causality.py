@@ -105,6 +105,8 @@ class Float64(TorchFunctionMode):
             return args[0]
         if func in (Tensor.float, Tensor.half, Tensor.bfloat16):
             func = Tensor.double
+        elif func is torch._grouped_mm:
+            func = grouped_product
         options = {name: 0.0 if name == "dropout_p" else wide(value) for name, value in (kwargs or {}).items()}
         return func(*map(wide, args), **options)
 
@@ -113,3 +115,10 @@ def wide(argument: Any) -> Any:
     if isinstance(argument, Tensor):
         return argument.double() if argument.dtype in NARROW else argument
     return torch.float64 if isinstance(argument, torch.dtype) and argument in NARROW else argument
+
+
+def grouped_product(rows: Tensor, weights: Tensor, offs: Tensor, bias: None = None, out_dtype: Any = None) -> Tensor:
+    """The experts' product [M, K] by [experts, K, N], which torch lacks in float64. `offs` ends each expert's rows."""
+    *groups, unrouted = rows.tensor_split(offs.tolist())
+    products = [group @ weight for group, weight in zip(groups, weights, strict=True)]
+    return F.pad(torch.cat(products), (0, 0, 0, len(unrouted)))

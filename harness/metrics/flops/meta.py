@@ -44,7 +44,7 @@ def makes_one_new_tensor(func: Any) -> bool:
     return not schema.is_mutable and len(schema.returns) == 1 and schema.returns[0].alias_info is None
 
 
-def describe(value: Any) -> Hashable:
+def describe(value: Any) -> object:
     if isinstance(value, Tensor):
         return (value.shape, value.stride(), value.dtype) if value.layout == torch.strided else object()
     return tuple(map(describe, value)) if isinstance(value, list | tuple) else (type(value), value)
