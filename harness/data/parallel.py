@@ -1,6 +1,7 @@
 """Pairs of sentences, under one byte-level BPE vocabulary learned from the training pairs of both languages."""
 
 import json
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,7 +111,7 @@ def _read(paths: list[Path], encoding: str) -> list[Pair]:
     sides = []
     for path in paths:
         with files.open_text(path, encoding, newline="\n") as file:  # nothing else ends a line, or pairs would slip
-            lines = [" ".join(line.split()) for line in file]
+            lines = [unicodedata.normalize("NFC", " ".join(line.split())) for line in file]
         if any("\0" in line for line in lines):
             raise InputError(f"{path} is not {encoding} text: it holds zero bytes; set `encoding`")
         sides.append(lines)
@@ -123,7 +124,6 @@ def _read(paths: list[Path], encoding: str) -> list[Pair]:
 def _tokenize(out: Path, pairs: dict[str, list[Pair]], vocab: int) -> cache.Facts:
     library = files.optional("tokenizers", "translation")
     tokenizer = library.Tokenizer(library.models.BPE())
-    tokenizer.normalizer = library.normalizers.NFC()
     tokenizer.pre_tokenizer = library.pre_tokenizers.ByteLevel(add_prefix_space=True)
     tokenizer.decoder = library.decoders.ByteLevel()
     alphabet = library.pre_tokenizers.ByteLevel.alphabet()  # every byte, so nothing is ever unknown

@@ -9,7 +9,8 @@ from torch import nn
 from harness.data import parallel
 from harness.data.parallel import END, PAD, START
 from harness.errors import InputError
-from harness.models.geometry import IGNORE
+from harness.models.build import build
+from harness.models.geometry import IGNORE, Geometry
 from harness.tasks.decoding import beam_search
 
 sacrebleu = pytest.importorskip("sacrebleu")
@@ -98,6 +99,13 @@ def test_a_narrow_beam_is_the_literal_algorithm(beam):
         assert beam_search(model, SOURCE, 2 * LIMITS, beam, 2) == expected
 
 
+def test_padding_and_neighbours_do_not_change_a_translation():
+    model = build({"width": 16, "depth": 1, "init_std": 0.5}, Geometry("pairs", 30, 8, causal=True)).double().eval()
+    alone = [beam_search(model, row[None, row != PAD], torch.tensor([8]), 3, 0.6)[0] for row in SOURCE]
+    assert any(alone)
+    assert beam_search(model, SOURCE, torch.tensor([8, 8, 8]), 3, 0.6) == alone
+
+
 def test_batches_are_shifted_padded_trimmed_pairs(corpus):
     task = corpus()
     (source, shifted), targets = next(task.held_out("val", 9, 9))
@@ -160,7 +168,7 @@ def test_long_test_sentences_count_in_full(make, write):
 @pytest.mark.parametrize("space", ["\t", "\r", "\x0c", "\x85", "\u2028", "  "])
 def test_only_a_line_feed_ends_a_line(corpus, space):
     clean = corpus().data["sha256"]
-    untidy = [line.replace(" ", space, 1) + "\r" for line in GERMAN]
+    untidy = [line.replace(" ", space, 1).replace("ö", "o\u0308") + "\r" for line in GERMAN]
     assert corpus(["\ufeff" + untidy[0], *untidy[1:], "", ""]).data["sha256"] == clean
 
 
