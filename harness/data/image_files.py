@@ -47,7 +47,7 @@ def from_folders(root: Path, paths: list[Path]) -> dict[str, Part]:
 
 def from_npz(path: Path) -> dict[str, Part]:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = {name.lower(): archive[name] for name in archive}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {path} as an .npz file of plain arrays, without pickles: {error}") from error
@@ -103,7 +103,7 @@ def fitted(source: Path | np.ndarray, size: int, channels: int) -> np.ndarray:
     else:
         image = Image.fromarray(source[..., 0] if source.shape[-1] == 1 else source)
     image = ImageOps.fit(image.convert("L" if channels == 1 else "RGB"), (size, size))
-    return np.atleast_3d(image).transpose(2, 0, 1)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
 def _open(path: Path) -> Image.Image:
@@ -119,7 +119,7 @@ def _decode(path: Path) -> Image.Image:
             image = ImageOps.exif_transpose(stored)
         except (OSError, SyntaxError, ValueError) as error:  # Pillow raises each of these for a damaged file
             raise InputError(f"cannot read the image {path}: {error}") from error
-    if image.mode == "F" or (image.mode == "I" and not 0 <= np.min(image) <= np.max(image) < 1 << 16):
+    if image.mode == "F" or (image.mode == "I" and (np.asarray(image) >> 16).any()):
         raise InputError(f"{path} has 32-bit pixels, whose range is unknown; save it with 8 or 16 bits")
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits at 255
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
