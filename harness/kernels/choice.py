@@ -59,6 +59,8 @@ def choose(kernel: Kernel, x: Tensor) -> ModuleType:
 def cpu_unavailable(x: Tensor) -> str | None:
     if not x.is_cpu:
         return f"there is no fused kernel for the device {x.device.type}"
+    if type(x) is not Tensor and type(x) is not nn.Parameter:
+        return f"the streams are a {type(x).__name__}, whose memory the CPU kernel cannot read"
     if x.dtype not in (torch.float32, torch.bfloat16):
         return f"the streams are {x.dtype}, and the CPU kernel takes float32 or bfloat16"
     if x.shape[1] > MAX_CPU_STREAMS:

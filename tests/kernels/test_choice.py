@@ -37,6 +37,11 @@ def test_unsupported_is_recorded_or_refused(streams, dtype, reason):
         choose("fused", x)
 
 
+def test_export_traces_the_reference():
+    layer, x = MHC(nn.Identity(), 2, rounds=2), torch.randn(3, 4, 2)
+    torch.testing.assert_close(torch.export.export(layer, (x,), strict=False).module()(x), layer(x))
+
+
 def test_a_misspelt_kernel_is_refused():
     with pytest.raises(InputError, match="unknown kernel 'fuse'"):
         choose("fuse", torch.zeros(1, 4, 2))

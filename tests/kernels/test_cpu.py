@@ -161,6 +161,7 @@ def test_parts_cover_the_tokens_and_errors_come_back(three_threads):
         lambda u, carry, y: carry.res,
         lambda u, carry, y: carry.post,
         lambda u, carry, y: carry.write(y),
+        lambda u, carry, y: carry.write(y).sgn() + u.sgn()[:, None],  # their gradients are zeros without memory
         lambda u, carry, y: carry.write(u) * carry.write(y) + carry.res[..., :1] + carry.streams,
         lambda u, carry, y: replace(carry, res=carry.res.mT).write(u),
     ],

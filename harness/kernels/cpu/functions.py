@@ -23,6 +23,11 @@ def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
+def dense(gradient: Tensor) -> Tensor:
+    """Autograd may pass a gradient with any strides, or one of zeros that has no memory at all."""
+    return gradient.contiguous() if gradient.data_ptr() else torch.zeros_like(gradient).contiguous()
+
+
 def refuse_second_derivative() -> None:
     if torch.is_grad_enabled():
         raise InputError('the fused kernels have no second derivative; use kernel="reference" with create_graph=True')
@@ -52,13 +57,14 @@ class Read(torch.autograd.Function):
         ctx: Any, du: Tensor | None, d_post: Tensor | None, d_res: Tensor | None, g: Tensor | None
     ) -> tuple[Tensor | None, ...]:
         refuse_second_derivative()
-        x, weight, gates, bias, *_ = inputs = [t if t is None else t.contiguous() for t in ctx.saved_tensors]
+        inputs: list[Any] = [t if t is None else t.contiguous() for t in ctx.saved_tensors]
+        x, weight, gates, bias = inputs[:4]
         plan, dx = make_plan(*ctx.problem, True), torch.empty_like(x)
         gradients = (
-            x.new_zeros((len(x), plan.width)) if du is None else du.contiguous(),
-            bias.new_zeros((len(x), plan.n)) if d_post is None else d_post.contiguous(),
-            None if d_res is None else d_res.contiguous(),
-            torch.zeros_like(x) if g is None else g.contiguous(),
+            x.new_zeros((len(x), plan.width)) if du is None else dense(du),
+            bias.new_zeros((len(x), plan.n)) if d_post is None else dense(d_post),
+            None if d_res is None else dense(d_res),
+            torch.zeros_like(x) if g is None else dense(g),
             dx,
         )
         addresses = tuple(map(address, inputs)), tuple(map(address, gradients))
@@ -98,7 +104,7 @@ class Write(torch.autograd.Function):
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         refuse_second_derivative()
         y, post = map(Tensor.contiguous, ctx.saved_tensors)
-        g, dy, d_post = g.contiguous(), torch.empty_like(y), torch.empty_like(post)
+        g, dy, d_post = dense(g), torch.empty_like(y), torch.empty_like(post)
         run_write(passes.write_backward, g, y, post, dy, d_post)
         return g, dy, d_post, None
 

@@ -15,6 +15,7 @@ from harness.kernels.cpu.simd import (
     load_bf16,
     loader,
     pointer_to,
+    prefetch,
     store,
     store_bf16,
     total,
@@ -92,7 +93,7 @@ def four_rows(a: Pointer, a_row: int, i: int, rows: int) -> tuple[Pointer, Point
 
 @helper
 def product_16(
-    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, rows: int, depth: int, columns: int
+    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, rows: int, depth: int, columns: int, ahead: Pointer
 ) -> None:
     for i in range(0, rows, 4):
         a0, a1, a2, a3 = four_rows(a, a_row, i, rows)
@@ -100,6 +101,8 @@ def product_16(
             c0 = c1 = c2 = c3 = zero_16(0)
             for k in range(depth):
                 block, at = as_16(b + j * depth)[k], k * a_step
+                prefetch(ahead)
+                ahead = ahead + 3
                 c0, c1, c2, c3 = c0 + a0[at] * block, c1 + a1[at] * block, c2 + a2[at] * block, c3 + a3[at] * block
             for row in range(i, min(i + 4, rows)):
                 out = c + (row * columns + j)
@@ -109,7 +112,7 @@ def product_16(
 
 @helper
 def product_24(
-    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, rows: int, depth: int, columns: int
+    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, rows: int, depth: int, columns: int, ahead: Pointer
 ) -> None:
     for i in range(0, rows, 4):
         a0, a1, a2, a3 = four_rows(a, a_row, i, rows)
@@ -119,6 +122,8 @@ def product_24(
             for k in range(depth):
                 line = b + (j * depth + k * 24)
                 block, edge, at = as_16(line)[0], as_8(line)[2], k * a_step
+                prefetch(ahead)
+                ahead = ahead + 4
                 c0, e0 = c0 + a0[at] * block, e0 + a0[at] * edge
                 c1, e1 = c1 + a1[at] * block, e1 + a1[at] * edge
                 c2, e2 = c2 + a2[at] * block, e2 + a2[at] * edge
@@ -151,14 +156,15 @@ def pack(packed: Pointer, b: Pointer, b_step: int, b_column: int, depth: int, gi
 
 @inlined
 def add_product(
-    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, rows: int, depth: int, columns: int
+    c: Pointer, a: Pointer, a_row: int, a_step: int, b: Pointer, rows: int, depth: int, columns: int, ahead: Pointer
 ) -> None:
     """c [rows, columns] += a [rows, depth] @ b [depth, columns].
 
     Element [i, k] of a is at i * a_row + k * a_step. b comes from `pack`.
     Blocks of 4 rows by 16 or 24 columns stay in registers; 24 is the width of mHC's projection at 4 streams.
+    Memory would stand idle meanwhile, so about one float per 24 multiply-adds is prefetched from `ahead` onwards.
     """
     if columns % 24 == 0:
-        product_24(c, a, a_row, a_step, b, rows, depth, columns)
+        product_24(c, a, a_row, a_step, b, rows, depth, columns, ahead)
     else:
-        product_16(c, a, a_row, a_step, b, rows, depth, columns)
+        product_16(c, a, a_row, a_step, b, rows, depth, columns, ahead)

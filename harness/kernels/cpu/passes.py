@@ -46,7 +46,7 @@ def read_forward(
         x = fetch(x_at, plan.bf16, first * n * width, count * n * width, scratch + plan.stage_x)
         if groups:
             clear(raw, count * groups * columns)
-            add_product(raw, x, features, ONE, packed, count * groups, features, columns)
+            add_product(raw, x, features, ONE, packed, count * groups, features, columns, x + 4 * features)
             clear(saved, (plan.maps + groups) * TILE)
             for t in range(count):
                 for group in range(groups):
@@ -127,9 +127,10 @@ def read_backward(
                         mixed += values[j * TILE + t] * load(du + (t * width + d), width - d)
                         store(dx + (row + d), width - d, mixed + shrink[j * TILE + t] * load(x + (row + d), width - d))
             rows, d_rows, packed = (high - low) * groups, d_raw + low * groups * columns, scratch + plan.packed_raw
-            add_product(dx + low * size, d_rows, columns, ONE, transposed, rows, plan.outputs, features)
+            at, ahead = low * size, (low + TILE) * size
+            add_product(dx + at, d_rows, columns, ONE, transposed, rows, plan.outputs, features, g + ahead)
             pack(packed, d_rows, columns, ONE, rows, plan.outputs, columns)
-            add_product(scratch + plan.d_weight, x + low * size, ONE, features, packed, features, rows, columns)
+            add_product(scratch + plan.d_weight, x + at, ONE, features, packed, features, rows, columns, x + ahead)
         flush(dx_at, plan.bf16, first * size, count * size, dx)
 
 

@@ -7,7 +7,7 @@ with scalars, and follows IEEE bar fused multiply-adds, so a NaN is never lost.
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 from numba import njit, types
@@ -34,6 +34,10 @@ class Pointer(types.Type):
     def __init__(self, item: types.Type) -> None:
         self.item = item
         super().__init__(f"Pointer({item})")
+
+    if TYPE_CHECKING:
+
+        def __add__(self, items: int) -> "Pointer": ...
 
 
 @register_model(Vector)
@@ -105,7 +109,7 @@ type_callable(operator.setitem)(lambda context: lambda p, i, value: types.none i
 
 def item_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     item = context.get_value_type(signature.args[0].item)
-    return builder.gep(builder.bitcast(args[0], item.as_pointer()), [args[1]], inbounds=True)
+    return builder.gep(builder.bitcast(args[0], item.as_pointer()), [args[1]])
 
 
 @lower_builtin(operator.add, Pointer, types.Integer)
@@ -192,6 +196,16 @@ load = loader(WIDE)
 def store(typing: Any, pointer: Any, count: Any, vector: Any) -> Any:
     """Write up to `count` lanes."""
     return types.none(FLOATS, types.intp, vector), lambda context, builder, signature, args: emit_store(builder, *args)
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Ask for a line to be brought into the second-level cache. Any address is safe."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), args[0], I32(0), I32(2), I32(1))
+
+    return types.none(FLOATS), lower
 
 
 @intrinsic
