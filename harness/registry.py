@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from annotated_types import Ge, Gt, Lt
@@ -62,6 +63,7 @@ def _built_in(part: Any) -> bool:
     return bool(part.__module__.startswith("harness."))
 
 
+@cache
 def options_of(part: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """The options that a part takes. A constructor with `**options` also takes its base class's."""
     parameters = inspect.signature(part, eval_str=True).parameters.values()

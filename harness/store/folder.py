@@ -61,6 +61,9 @@ class Folder:
         if newest is None or newest.model_dump(exclude=volatile) != manifest.model_dump(exclude=volatile):
             _write(path, manifest)
 
+    def checkpoint(self, cell: str) -> Path:
+        return self.work / "checkpoints" / f"{cell}.pt"
+
     def _record_path(self, cell: str) -> Path:
         if not cell.isalnum():
             raise InputError(f"{self.path}: {cell!r} is not a cell's id")

@@ -2,9 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from harness.suite.claims import Analysis, Claim
+
+COUNT_METRICS = ("params", "flops")
+COST_METRICS = ("memory", "throughput")
+TRAIN_METRICS = ("loss", "gain", "stability")
 
 Options = dict[str, Any]
 Grid = dict[str, Any]
@@ -38,7 +42,7 @@ class Train(Table):
     weight_decay: float = Field(0.1, ge=0)
     """Decoupled weight decay."""
     decay: Literal["matrices", "matrices-and-mixing", "all"] = "matrices"
-    """What decays: matrices but no static mixing weights (HC's and nanoGPT's rule), those too (DenseFormer's), or all."""
+    """Matrices but no static mixing weights (HC's and nanoGPT's rule), those too (DenseFormer's), or everything."""
     clip: float = Field(1.0, ge=0)
     """Largest gradient norm; 0 for no clipping."""
     label_smoothing: Fraction = 0.0
@@ -106,6 +110,23 @@ class Tune(Table):
     """Rates that may be added, at the grid's own spacing, while the best is at an edge."""
 
 
+class Slurm(Table):
+    """What `archbench run --slurm` asks the cluster for."""
+
+    partition: str | None = None
+    """By default, the cluster's."""
+    minutes: int = Field(240, gt=0)
+    """Time limit of a job. A cell that needs longer is requeued, and resumes from its checkpoint."""
+    requeues: int = Field(10, gt=0)
+    """Times that a job may reach its time limit."""
+    cpus: int = Field(1, gt=0)
+    """Cores for a cost cell, unless `cost.threads` says otherwise."""
+    setup: tuple[str, ...] = ()
+    """Shell lines to run first in each job, such as `module load cuda`."""
+    sbatch: Options = {}
+    """Any other options of sbatch, such as `{ account = "lab", mem = "16G" }`."""
+
+
 class Arch(Table):
     """One architecture. Any other key is a model option."""
 
@@ -144,7 +165,7 @@ class Suite(Table):
     """The label that the others are compared with; by default, the first."""
     seeds: tuple[Seed, ...] = Field((0,), min_length=1)
     """One training run per architecture for each."""
-    metrics: tuple[str, ...] = Field(("params", "flops", "loss"), min_length=1)
+    metrics: tuple[Annotated[str, AfterValidator(str.lower)], ...] = Field(("params", "flops", "loss"), min_length=1)
     """Any of `params`, `flops`, `memory`, `throughput`, `loss`, `gain`, `stability`, and your own."""
     plugins: tuple[str, ...] = ()
     """Python files or modules that register mixers, wirings or metrics. They are executed."""
@@ -162,6 +183,11 @@ class Suite(Table):
     """Lists of values under `model.`, `task.` or `train.` keys; every combination runs."""
     match: Match = Match()
     tune: Tune | None = None
+    slurm: Slurm = Slurm()
     analysis: Analysis = Analysis()
     claim: tuple[Claim, ...] = ()
     arch: dict[str, Arch] = Field(min_length=1)
+
+    @property
+    def baseline_label(self) -> str:
+        return self.baseline or next(iter(self.arch))

@@ -1,0 +1,30 @@
+"""Pictures of how mixers relate positions: learned spatial weights and attention maps."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+LARGEST = 64  # a larger matrix is averaged down to this
+
+
+@torch.no_grad()
+def collect_views(model: nn.Module, inputs: tuple[Tensor, ...]) -> list[dict[str, Any]]:
+    """From the first and the last mixer that has a `view` method."""
+    viewable = [module for module in model.modules() if callable(getattr(module, "view", None))]
+    views = []
+
+    def look(mixer: Any, args: tuple[Any, ...]) -> None:
+        title, matrix = mixer.view(args[0])
+        matrix = F.adaptive_avg_pool2d(matrix[None].float(), [min(side, LARGEST) for side in matrix.shape])[0]  # type: ignore[arg-type]
+        rows = [[float(f"{value:.3g}") for value in row] for row in matrix.tolist()]
+        views.append({"title": f"{title}, {viewable.index(mixer) + 1} of {len(viewable)}", "matrix": rows})
+
+    hooks = [module.register_forward_pre_hook(look) for module in dict.fromkeys(viewable[:1] + viewable[-1:])]
+    try:
+        model(*inputs)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return views

@@ -1,0 +1,42 @@
+"""Where a measurement runs, and the check that its model can fit there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+import torch
+from torch import nn
+
+from harness.metrics.params import count_params
+from harness.models.external import build_any
+from harness.runner.cell import Cell, Subject
+from harness.store.folder import Folder
+
+TRAINING_BYTES_PER_PARAMETER = 16  # weight, gradient and two moments, in fp32
+
+
+@dataclass(frozen=True)
+class Setting:
+    device: torch.device
+    folder: Folder  # for checkpoints and logs
+    repeat: int  # which of a cost cell's processes this is
+    progress: Callable[[float], object]
+
+
+def allocate(cell: Cell, subject: Subject, device: torch.device) -> nn.Module:
+    """Build the model, unless it certainly cannot be trained in the device's memory."""
+    try:
+        with torch.device("meta"):
+            params = count_params(build_any(subject.model, subject.geometry, cell.seed, cell.code_folder))
+    except (RuntimeError, NotImplementedError):
+        params = 0  # a user's constructor may need real tensors; the real build reports any other fault
+    recipe, geometry = subject.train, subject.geometry
+    logits = recipe.batch // (recipe.ranks * recipe.accumulate) * max(1, geometry.context) * geometry.vocab
+    needed = TRAINING_BYTES_PER_PARAMETER * params + 4 * logits
+    there = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+    if needed > there:
+        raise MemoryError(
+            f"training {params:,} parameters on batches of {recipe.batch:,} needs at least {needed / 1e9:,.1f} GB, "
+            f"and the device has {there / 1e9:,.1f} GB; nothing was allocated"
+        )
+    return build_any(subject.model, subject.geometry, cell.seed, cell.code_folder)

@@ -1,0 +1,5 @@
+"""Bounds far above real use, so that a slip of the keyboard is refused in seconds."""
+
+MAX_SUITE_BYTES = 1_000_000
+MAX_CELLS = 100_000
+MAX_DEPTH = 2_000  # blocks

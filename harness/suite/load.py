@@ -1,0 +1,150 @@
+"""Find a suite, read it, and say exactly what is wrong with it."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from harness.errors import InputError, unknown
+from harness.suite.limits import MAX_SUITE_BYTES
+from harness.suite.spec import Suite
+
+Model = TypeVar("Model", bound=BaseModel)
+SuiteLike = str | Path | Suite | Mapping[str, Any]
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the suites inside the package; a checkout, beside it.
+BUILT_IN = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent / "suites"
+
+
+@dataclass(frozen=True)
+class Source:
+    suite: Suite
+    name: str  # of its folders under results and reports
+    folder: Path  # what its paths are relative to
+    origin: str  # how messages refer to it
+
+
+def built_in_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
+
+
+def locate(suite: str | Path) -> Path:
+    """The file that a path or a built-in suite's name stands for."""
+    path = Path(suite).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"{path}: no such suite file")
+    if path.name.lower() not in built_in_suites():
+        raise InputError(unknown("suite", path.name, built_in_suites()))
+    return built_in_suites()[path.name.lower()]
+
+
+def suite_name(suite: SuiteLike, name: str | None = None) -> str:
+    """The name of a suite's folders. It needs no suite file, so stored results open without one."""
+    if name is None and isinstance(suite, str | Path):
+        path = Path(suite)
+        built_in = not path.is_file() and str(path).lower() in built_in_suites()
+        name = path.name.lower() if built_in else path.stem
+    name = "suite" if name is None else name
+    if not name or name.startswith(".") or Path(name).name != name:
+        raise InputError(f"{name!r} cannot name a suite's folder")
+    return name
+
+
+def suite_folder(suite: str | Path) -> Path:
+    """What a suite's paths are relative to."""
+    return (built_in_suites().get(str(suite).lower()) or Path(suite).expanduser()).absolute().parent
+
+
+def load_suite(suite: SuiteLike, name: str | None = None) -> Source:
+    if isinstance(suite, str | Path):
+        path = locate(suite)
+        folder, origin = path.absolute().parent, str(path)
+        with blame(origin):
+            fields = _read(path)
+    else:
+        folder, origin = Path.cwd(), suite_name(suite, name)
+        fields = suite.model_dump(exclude_unset=True) if isinstance(suite, Suite) else dict(suite)
+    with blame(origin):
+        parsed = validate(Suite, fields)
+        _check_references(parsed)
+    return Source(parsed, suite_name(suite, name), folder, origin)
+
+
+@contextmanager
+def blame(place: str) -> Iterator[None]:
+    """Say where bad input was found."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def validate(model: type[Model], fields: Mapping[str, Any]) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")  # a typo explains the rest
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] == "extra_forbidden":
+            raise InputError(f"{key}: {unknown('key', str(first['loc'][-1]), _keys(model, first['loc']))}") from error
+        raise InputError(f"{key}: {explain(first)}") from error
+
+
+def explain(found: Mapping[str, Any]) -> str:
+    """One of pydantic's findings, in the words of a suite."""
+    if found["type"] == "literal_error" and isinstance(found["input"], str):
+        return unknown("value", found["input"], found["ctx"]["expected"].split("'")[1::2])
+    if found["type"] == "missing":
+        return "this is required"
+    message = str(found["msg"]).removeprefix("Value error, ").replace("tuple", "list").replace("Tuple", "List")
+    return message if isinstance(found["input"], dict) else f"{message}, but it is {found['input']!r}"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_SUITE_BYTES:
+        raise InputError(f"a suite may have at most {MAX_SUITE_BYTES:,} bytes")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError("not UTF-8 text; save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"not valid TOML: {error}") from error
+
+
+def _keys(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    """The keys of the table that holds `location`."""
+    if len(location) > 1 and (field := model.model_fields.get(str(location[0]))):
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                return list(kind.model_fields)
+    return list(model.model_fields)
+
+
+def _check_references(suite: Suite) -> None:
+    labels = {"baseline": suite.baseline}
+    for index, claim in enumerate(suite.claim):
+        labels |= {f"claim.{index}.arch": claim.arch, f"claim.{index}.against": claim.against}
+    for key, label in labels.items():
+        if label is not None and label not in suite.arch:
+            raise InputError(f"{key}: {unknown('architecture', label, suite.arch)}")
+    for key, seeds in {"seeds": suite.seeds, "tune.seeds": suite.tune.seeds if suite.tune else ()}.items():
+        if len(set(seeds)) < len(seeds):
+            raise InputError(f"{key}: a seed is listed twice, and would count as two")
+    if suite.tune and set(suite.tune.seeds) & set(suite.seeds):
+        raise InputError("tune.seeds: must differ from the suite's seeds, or the final runs are not fresh")
+    if suite.tune and len(set(suite.tune.lr)) < len(suite.tune.lr):
+        raise InputError("tune.lr: a rate is listed twice")
+    for label, arch in suite.arch.items():
+        if not label.strip():
+            raise InputError("arch: a label is empty")
+        if sum(source is not None for source in (arch.preset, arch.factory, arch.huggingface)) > 1:
+            raise InputError(f"arch.{label}: give only one of preset, factory and huggingface")
+        if arch.options and not (arch.factory or arch.huggingface):
+            raise InputError(f"arch.{label}.options: only for a factory; a preset's options go beside `preset`")

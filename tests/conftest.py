@@ -1,0 +1,116 @@
+import copy
+import os
+import subprocess
+import sys
+
+import pytest
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
+
+TEXT = "".join(f"{n} times {m} is {n * m}.\n" for n in range(30) for m in range(30))
+TINY = {
+    "metrics": ["loss"],
+    "check_causal": False,
+    "task": {"data": "text.txt", "context": 8},
+    "model": {"width": 8, "depth": 1, "heads": 2},
+    "train": {"steps": 6, "batch": 4, "evals": 2, "eval_examples": 8, "test_examples": 8},
+    "arch": {"transformer": {}},
+}
+TINY_TOML = """
+metrics = ["loss"]
+check_causal = false
+{top}
+[task]
+data = "text.txt"
+context = 8
+[train]
+batch = 4
+eval_examples = 8
+test_examples = 8
+{rest}
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["ARCHBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty working directory with a small text."""
+    folder = tmp_path / "mon café"
+    folder.mkdir()
+    (folder / "text.txt").write_text(TEXT)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def tiny(project):
+    """Makes a suite that runs in a moment. Tables are merged into the defaults, except `arch`."""
+
+    def make(**changes):
+        suite = copy.deepcopy(TINY)
+        for key, value in changes.items():
+            suite[key] = suite[key] | value if key in ("task", "model", "train") else value
+        return suite
+
+    return make
+
+
+@pytest.fixture
+def suite_file(project):
+    """Writes a tiny suite; `rest` continues its [train] table."""
+
+    def write(rest, top=""):
+        (project / "s.toml").write_text(TINY_TOML.format(top=top, rest=rest))
+        return "s.toml"
+
+    return write
+
+
+@pytest.fixture
+def launch():
+    """Starts the command line in a process group of its own."""
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "harness", *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, text=True, start_new_session=True, **pipes)
+
+    return start
+
+
+@pytest.fixture
+def cli(monkeypatch, capfd):
+    """Runs the command line in this process. Returns its exit status, standard output and standard error."""
+
+    def call(*arguments):
+        from harness.cli import main
+
+        monkeypatch.setattr(sys, "argv", ["archbench", *map(str, arguments)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return exit_.value.code, *capfd.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def cells_of():
+    """Plans a suite whose cells need no earlier stage, without running it."""
+
+    def plan(suite):
+        from harness.runner.designs import expand
+        from harness.runner.identity import CellMaker
+        from harness.runner.machine import this_machine
+        from harness.runner.stages import Study
+        from harness.suite.load import load_suite
+
+        source = load_suite(suite)
+        study = Study(CellMaker(source, this_machine("cpu"), "2"), *expand(source, "cpu"))
+        return study.prepare(lambda stage, cells: {}), study.manifest()
+
+    return plan

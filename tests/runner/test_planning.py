@@ -1,0 +1,101 @@
+import random
+import shutil
+
+import pytest
+
+from harness import InputError
+from harness.runner import matching, tuning
+
+
+def test_labels_paths_and_spelled_out_defaults_are_no_part_of_an_identity(tiny, cells_of, project):
+    shutil.copy("text.txt", "copy.txt")
+    (plain,), _ = cells_of(tiny(arch={"mhc": {}}))
+    dressed = tiny(
+        arch={"../x": {"preset": "mhc", "streams": 4}},
+        task={"data": str(project / "copy.txt"), "tokenizer": "bytes"},
+        train={"schedule": "cosine", "checkpoint_every": 2},
+    )
+    assert cells_of(dressed)[0][0].id == plain.id
+
+
+def test_whatever_affects_a_number_is_part_of_it(tiny, cells_of, project):
+    (project / "other.txt").write_text("x" + (project / "text.txt").read_text())
+    changes = [{}, {"seeds": [1]}, {"model": {"depth": 2}}, {"task": {"data": "other.txt"}}, {"task": {"context": 4}}]
+    changes += [{"train": {key: value}} for key, value in {"threads": 2, "precision": "bf16", "lr": 0.1}.items()]
+    changes += [{"metrics": ["loss", "gain"]}, {"check_causal": True}]
+    assert len({cells_of(tiny(**change))[0][0].id for change in changes}) == len(changes)
+
+
+def test_a_cell_depends_on_its_own_architecture_alone(tiny, cells_of):
+    cells, _ = cells_of(tiny(arch={"transformer": {}, "gmlp": {}, "mhc": {}}))
+
+    def users(part):
+        return [cell.title.split()[0] for cell in cells if any(part in file for file in cell.code)]
+
+    assert users("mixers/gmlp.py") == ["gmlp"]
+    assert users("kernels/cpu") == ["mhc"]
+    assert users("train/loop.py") == ["transformer", "gmlp", "mhc"]
+    assert users("kernels/gpu") == users("report/") == []
+
+
+def test_sweeps_skip_axes_that_an_architecture_lacks_or_fixes(tiny, cells_of):
+    archs = {"transformer": {}, "hc": {"streams": 3}, "mhc": {"sweep": {"model.rounds": [1]}}}
+    _, manifest = cells_of(tiny(arch=archs, sweep={"model": {"streams": [2, 4]}, "train.lr": [0.1, 0.2]}))
+    variants = manifest.variants
+    assert [variant.arch for variant in variants] == ["transformer"] * 2 + ["hc"] * 2 + ["mhc"] * 4
+    assert variants[-1].point == {"model.streams": 4, "train.lr": 0.2, "model.rounds": 1}
+    assert variants[2].model["streams"] == 3
+    for variant in variants[2:]:
+        assert variants[variant.baseline].point == {"train.lr": variant.train["lr"]}
+
+
+def test_an_architecture_that_lacks_a_requirement_is_left_out(tiny, cells_of):
+    cells, manifest = cells_of(tiny(arch={"transformer": {}, "mhc": {"requires": ["no_such_module"]}}))
+    assert (len(cells), manifest.left_out) == (1, {"mhc": "no_such_module"})
+
+
+def test_the_solver_finds_what_trying_every_size_finds():
+    rng = random.Random(0)
+    for _ in range(100):
+        multiple, target, start = rng.choice([1, 2, 8, 24]), rng.randrange(1, 10**6), rng.randrange(5, 200)
+
+        def size(n, multiple=multiple):
+            return None if n % multiple else 12 * n * n + 7 * n
+
+        best = min(abs(size(n) - target) for n in range(multiple, 400, multiple))
+        assert abs(size(matching.nearest(size, target, start)) - target) == best
+
+
+def test_matched_parameters_against_the_closed_form(tiny, cells_of):
+    suite = tiny(arch={"transformer": {}, "resnet": {}}, model={"width": 32, "depth": 4}, match={"size": "params"})
+    (matched,) = cells_of(suite)[1].variants[1].matched
+    target = 513 * 32 + 4 * (12 * 32**2 + 2 * 32)
+    sizes = {width: 513 * width + 4 * (6 * width**2 + width) for width in range(1, 99)}
+    best = min(sizes, key=lambda width: abs(sizes[width] - target))
+    assert (matched.value, matched.target, matched.achieved) == (best, target, sizes[best])
+
+
+def test_an_option_that_cannot_match_is_refused(tiny, cells_of):
+    suite = tiny(arch={"transformer": {}, "mhc": {"vary": "rounds"}}, match={"size": "params"})
+    with pytest.raises(InputError, match="does not change the size"):
+        cells_of(suite)
+
+
+def test_equal_training_flops(tiny, cells_of):
+    suite = tiny(arch={"transformer": {}, "deep": {"depth": 3}}, train={"steps": 1000}, match={"steps": "flops"})
+    block, head = 12 * 8 * 8 + 2 * 8 * 8, 8 * 256  # multiply-adds per token
+    assert cells_of(suite)[1].variants[1].train["steps"] == round(1000 * (block + head) / (3 * block + head))
+
+
+@pytest.mark.parametrize(
+    ("losses", "chosen", "further"),
+    [
+        ({0.01: 3, 0.02: 2, 0.04: 2.5}, 0.02, None),
+        ({0.01: 3, 0.02: 2, 0.04: 1}, 0.04, 0.08),
+        ({0.01: 1, 0.03: float("inf")}, 0.01, 0.003333),
+        ({0.01: float("inf"), 0.1: float("inf")}, None, 0.001),
+    ],
+)
+def test_the_grid_grows_past_the_edge_where_the_best_rate_is(losses, chosen, further):
+    tuned = tuning.choose(losses)
+    assert (tuned.chosen, tuning.next_rate(tuned)) == (chosen, further)

@@ -1,0 +1,189 @@
+import getpass
+import io
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import harness
+from harness.store.folder import Folder
+
+BIGRAM = """
+import torch
+def build(vocab, context, scale=1):
+    return torch.nn.Embedding(vocab, vocab)
+"""
+
+
+def run(suite, **options):
+    return harness.run(suite, **{"reports": None, "device": "cpu"} | options)
+
+
+def curve(table, metric, arch=None):
+    return table[(table.metric == metric) & ((table.arch == arch) | (arch is None))].value.tolist()
+
+
+def stored():
+    return {path.name: path.read_bytes() for path in Path("results").rglob("*.json")}
+
+
+def test_the_whole_way_from_a_suite_to_the_gate(project, cli):
+    (project / "s.toml").write_text("""
+        metrics = ["params", "flops", "memory", "throughput", "loss", "gain", "stability"]
+        task = { data = "text.txt", context = 8 }
+        model = { width = 8, depth = 1, heads = 2 }
+        train = { steps = 4, batch = 2, evals = 1 }
+        cost = { width = 16, processes = 1, threads = 1 }
+        arch = { transformer = {}, "../m_&c" = { preset = "mhc", kernel = "reference" } }
+    """)
+    status, out, err = cli("run", "s.toml", "--device", "cpu")
+    assert status == 0, err
+    assert "../m_&c" in out
+    assert {path.name for path in project.iterdir()} == {"s.toml", "text.txt", "results", "reports"}
+
+    table = pd.read_csv(io.StringIO(cli("export", "s.toml")[1]))
+    promised = (
+        "params flops_forward flops_train peak_bytes step_ms tokens_per_s train_loss val_loss grad_norm test_loss"
+    )
+    assert {*promised.split(), "gain_forward", "gain_backward", "spectral_norm", "jacobian_norm"} <= set(table.metric)
+    assert curve(table, "params", "transformer") == [513 * 8 + 12 * 8**2 + 2 * 8]
+    assert curve(table, "flops_forward", "transformer") == [2 * 2 * 8 * (12 * 16**2 + 2 * 8 * 16 + 256 * 16)]
+
+    before = stored()
+    for text in before.values():
+        for private in (str(project.parent), f'"{socket.gethostname()}"', f'"{getpass.getuser()}"'):
+            assert private.encode() not in text
+    assert [json.loads(text).get("kernels") for text in before.values()].count(["reference"]) == 2
+    run("s.toml")
+    assert stored() == before
+    assert "8 done" in cli("plan", "s.toml", "--device", "cpu")[1]
+
+    assert cli("compare", "s.toml", "--against", "results")[0] == 0
+    (project / "text.txt").unlink()
+    assert cli("report", "s.toml", "--check")[0] == 0
+    page = project / "reports/s/README.md"
+    page.write_text(page.read_text() + "edited")
+    assert cli("report", "s.toml", "--check")[0] == 1
+
+    script = "import sys, runpy\ntry: runpy.run_module('harness')\nfinally: assert 'torch' not in sys.modules"
+    for arguments in (["--help"], ["export", "s"]):
+        subprocess.run([sys.executable, "-c", script, *arguments], check=True, capture_output=True)
+
+
+def test_editing_a_users_file_makes_only_its_cells_stale(tiny, project, cells_of):
+    (project / "mine.py").write_text("from helper import build")
+    (project / "helper.py").write_text(BIGRAM)
+    suite = tiny(arch={"transformer": {}, "mine": {"factory": "mine.py:build"}})
+    run(suite)
+
+    def states():
+        return [cell.state(Folder(Path("results/suite")).record(cell.id)) for cell in cells_of(suite)[0]]
+
+    (project / "helper.py").write_text(BIGRAM + "# a comment")
+    assert states() == ["done", "done"]
+    (project / "helper.py").write_text(BIGRAM.replace("scale=1", "scale=2"))
+    assert states() == ["done", "stale"]
+
+
+def test_batches_depend_on_the_seed_alone(tiny, project):
+    (project / "spy.py").write_text("""
+import torch
+class Spy(torch.nn.Embedding):
+    def forward(self, ids):
+        if self.training:
+            print(ids.tolist(), file=open(self.log, "a"))
+        return super().forward(ids)[..., :256]
+def build(vocab, extra):
+    spy = Spy(vocab, vocab + extra)
+    spy.log = f"batches-{extra}"
+    return spy
+""")
+    spies = {f"spy{n}": {"factory": "spy.py:build", "options": {"extra": n}, "train": {"evals": n}} for n in (1, 5)}
+    run(tiny(arch=spies) | {"model": {}})
+    batches = Path("batches-1").read_text().splitlines()
+    assert len(set(batches)) == 6
+    assert Path("batches-5").read_text().splitlines() == batches
+
+
+def test_two_ranks_match_one(tiny):
+    table = run(tiny(arch={"one": {"preset": "transformer"}, "two": {"train": {"ranks": 2, "accumulate": 2}}}))
+    for metric in ("train_loss", "grad_norm", "test_loss"):
+        assert curve(table, metric, "two") == pytest.approx(curve(table, metric, "one"), rel=1e-5)
+
+
+def test_tuning_extends_the_grid_and_never_sees_the_test_split(tiny):
+    table = run(tiny(tune={"lr": [1e-4, 1e-3], "extend": 1}))
+    results = Folder(Path("results/suite")).results()
+    (variant,) = results.manifests[0].variants
+    assert variant.tuned.model_dump() == {"rates": [1e-4, 1e-3, 1e-2], "chosen": 1e-2, "at_edge": True}
+    assert [(cell.role, cell.seed, cell.lr) for cell in variant.cells[2:]] == [("tune", 1000, 1e-2), ("train", 0, 1e-2)]
+    assert [bool(results.records[cell.id].values) for cell in variant.cells] == [False, False, False, True]
+    assert len(curve(table, "test_loss")) == 1
+
+
+def test_equal_time_gives_steps_from_the_stored_timing(tiny):
+    run(tiny(arch={"transformer": {}, "deep": {"depth": 4}}, match={"steps": "time"}, cost={"processes": 1}))
+    results = Folder(Path("results/suite")).results()
+    deep = results.manifests[0].variants[1]
+    samples = results.records[deep.cells[0].id].samples
+    assert deep.train["steps"] == max(1, round(6 * samples["baseline_step_ms"][0] / samples["step_ms"][0]))
+
+
+def test_a_users_mixer_and_metric_with_tensorboard(tiny, project):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    (project / "mine.py").write_text("""
+import harness, torch
+@harness.mixer("linear")
+class Mine(torch.nn.Linear):
+    def __init__(self, site, *, biased: bool = False):
+        super().__init__(site.width, site.width, biased)
+@harness.metric("tensors")
+def tensors(model, batch):
+    return len(list(model.parameters()))
+""")
+    arch = {"mine": {"block": ["linear", "attention"], "biased": True}}
+    table = run(tiny(plugins=["mine.py"], metrics=["loss", "tensors"], arch=arch, train={"tensorboard": True}))
+    assert curve(table, "tensors") == [9]
+    (logs,) = Path("results/suite/.work/tensorboard").iterdir()
+    logged = events.EventAccumulator(str(logs)).Reload().Scalars("train_loss")
+    assert [event.value for event in logged] == pytest.approx(curve(table, "train_loss"))
+
+
+def test_a_hugging_face_model_from_its_config(tiny, project):
+    pytest.importorskip("transformers")
+    (project / "config.json").write_text(json.dumps({"model_type": "gpt2", "n_embd": 8, "n_layer": 1, "n_head": 2}))
+    suite = tiny(arch={"gpt2": {"huggingface": "config.json"}}, metrics=["params", "loss"], check_causal=True)
+    table = run(suite | {"model": {}})
+    assert set(table.status) == {"ok"}
+    assert curve(table, "params") == [(256 + 8) * 8 + 12 * 8**2 + 13 * 8 + 2 * 8]
+
+
+def test_a_script_needs_no_main_guard(tiny, project):
+    script = f"import harness\nprint('once')\nprint(set(harness.run({tiny()!r}, reports=None, device='cpu').status))"
+    (project / "script.py").write_text(script)
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
+    assert done.stdout == "once\n{'ok'}\n"
+    assert "once" not in done.stderr
+
+
+def test_the_guides_worked_example(project, cli):
+    assert cli("init", "idea")[0] == 0
+    assert cli("init", "idea")[0] == 2
+    path = project / "idea/suite.toml"
+    shorter = path.read_text().replace("steps = 100", "steps = 10").replace("[0, 1, 2]", "[0]")
+    path.write_text(shorter.replace('"sympy"', '"../text.txt"'))
+    table = run(path)
+    assert set(table.status) == {"ok"}
+    gains = curve(table, "gain_forward", "gated")
+    assert gains[0] == 1 != gains[-1]
+    assert curve(table, "flops_forward", "recurrent") == [2 * 8 * 32 * (6 * 64**2 + 64 * 256)]
+
+
+def test_count_and_list(cli):
+    assert json.loads(cli("count", "DeiT-Ti", "--json")[1]) == {"params": 5_717_416, "flops": 2 * 1_253_683_200}
+    assert cli("count", "deit-tiny")[0] == 2
+    assert "denseformer" in cli("list")[1]

@@ -1,0 +1,39 @@
+"""Data moves one way: each package may import only those before it."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import harness
+
+ROOT = Path(harness.__file__).parent
+ALLOWED = {
+    "suite": set(),
+    "store": {"suite"},
+    "analysis": {"store", "suite"},
+    "report": {"analysis", "store", "suite"},
+    "kernels": set(),
+    "models": {"kernels"},
+    "data": {"store"},
+    "tasks": {"data", "models", "store"},
+    "metrics": {"models", "kernels"},
+    "train": {"models", "tasks", "suite", "store"},
+}
+
+
+@pytest.mark.parametrize("package", ALLOWED)
+def test_packages_import_one_way(package):
+    nodes = [node for file in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
+    imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module}
+    ours = {module.split(".")[1] for module in imported if module.startswith("harness.")}
+    assert ours <= ALLOWED[package] | {package, "errors", "registry"}
+
+
+def test_reading_results_never_imports_torch():
+    files = [file for package in ("suite", "store", "analysis", "report") for file in (ROOT / package).rglob("*.py")]
+    modules = [".".join(file.relative_to(ROOT.parent).with_suffix("").parts) for file in files]
+    script = f"import sys, harness.cli, harness.api, {', '.join(modules)}; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)

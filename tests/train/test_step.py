@@ -1,0 +1,137 @@
+import copy
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from harness.models.build import build
+from harness.models.geometry import IGNORE, Geometry
+from harness.suite.spec import Train
+from harness.train.checkpoint import Checkpoint
+from harness.train.optimizers import make_optimizers
+from harness.train.schedule import learning_rate
+from harness.train.step import Stepper
+
+CPU = torch.device("cpu")
+GEOMETRY = Geometry("tokens", vocab=11, context=6, causal=True)
+SMALL = {"width": 8, "depth": 2, "heads": 2, "kernel": "reference"}
+
+
+def stepper(options=(), device=CPU, **recipe):
+    return Stepper(build(SMALL | dict(options), GEOMETRY), Train(**recipe), GEOMETRY.vocab, device)
+
+
+def test_the_step_follows_a_plain_loop():
+    ours, batch = stepper(), GEOMETRY.example(4)
+    plain = copy.deepcopy(ours.model)
+    groups = [{"params": [p], "weight_decay": 0.1 if p.ndim > 1 else 0} for p in plain.parameters()]
+    optimizer = torch.optim.AdamW(groups, 0.01, (0.9, 0.95))
+    for _ in range(5):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(plain(*batch.inputs).flatten(0, 1), batch.targets.flatten())
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
+        optimizer.step()
+        assert ours.step(batch, 0.01).tolist() == pytest.approx([loss.item(), norm.item()], rel=1e-4)
+
+
+def test_accumulation_changes_nothing_even_with_uneven_pieces():
+    batch = GEOMETRY.example(5)
+    batch.targets[0, 1:] = IGNORE
+    whole, split = stepper(), stepper(accumulate=3)
+    for _ in range(3):
+        torch.testing.assert_close(split.step(batch, 0.01), whole.step(batch, 0.01))
+
+
+@pytest.mark.parametrize("recipe", [{"optimizer": "muon"}, {"precision": "bf16"}])
+def test_other_recipes_learn_and_differ_from_the_default(recipe):
+    batch, default, other = GEOMETRY.example(4), stepper(), stepper(**recipe)
+    curves = [[each.step(batch, 0.02)[0].item() for _ in range(25)] for each in (default, other)]
+    assert curves[1][-1] < 0.7 * curves[1][0]
+    assert curves[1] != curves[0]
+
+
+def test_muon_takes_the_hidden_matrices_alone():
+    model = build(SMALL, GEOMETRY)
+    muon = make_optimizers(model, Train(optimizer="muon"), GEOMETRY.vocab, CPU)[1]
+    assert set(muon.param_groups[0]["params"]) == {p for p in model.stack.parameters() if p.ndim == 2}
+
+
+@pytest.mark.parametrize(
+    ("wiring", "rule", "name", "decays"),
+    [
+        ("hc", "matrices", "stack.layers.0.static", False),
+        ("hc", "matrices", "stack.layers.0.weight", True),
+        ("mhc", "matrices", "stack.layers.0.phi", True),
+        ("mhc", "matrices", "stack.layers.0.bias", False),
+        ("denseformer", "matrices", "stack.averages.1.weight", False),
+        ("denseformer", "matrices-and-mixing", "stack.averages.1.weight", True),
+        ("denseformer", "matrices-and-mixing", "norm.weight", False),
+        ("residual", "all", "norm.weight", True),
+    ],
+)
+def test_decay_rules(wiring, rule, name, decays):
+    model = build(SMALL | {"wiring": wiring}, GEOMETRY)
+    (adamw,) = make_optimizers(model, Train(decay=rule), GEOMETRY.vocab, CPU)
+    (group,) = (group for group in adamw.param_groups if model.get_parameter(name) in set(group["params"]))
+    assert (group["weight_decay"] > 0) == decays
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("constant", {1: 0.1, 10: 1, 100: 1}),
+        ("cosine", {5: 0.5, 55: 0.55, 40: 0.1 + 0.9 * (1 + math.cos(math.pi / 3)) / 2, 100: 0.1}),
+        ("wsd", {10: 1, 80: 1, 90: 0.55, 100: 0.1}),
+    ],
+)
+def test_schedules(schedule, expected):
+    recipe = Train(steps=100, lr=1, schedule=schedule)
+    assert {step: learning_rate(recipe, step) for step in expected} == pytest.approx(expected)
+
+
+def test_ten_depths_of_one_class_are_all_compiled(monkeypatch):
+    graphs, real = [], torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f: real(f, backend=lambda graph, _: graphs.append(graph) or graph))
+
+    class Deep(torch.nn.Module):
+        def __init__(self, depth):
+            super().__init__()
+            self.layers = torch.nn.ModuleList(torch.nn.Linear(1, 1) for _ in range(depth))
+
+        def forward(self, x):
+            for layer in self.layers:
+                x = layer(x)
+            return x
+
+    with torch._dynamo.config.patch(recompile_limit=8, fail_on_recompile_limit_hit=False):
+        for depth in range(1, 11):
+            Stepper(Deep(depth), Train(compile=True), 1, CPU).forward(torch.ones(1))
+    assert len(graphs) == 10
+
+
+def test_a_checkpoint_that_holds_code_is_refused(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save({"stamp": Payload()}, tmp_path / "c.pt")
+    with pytest.raises(ValueError, match="damaged"):
+        Checkpoint(tmp_path / "c.pt", "a").restore(stepper())
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_checkpoint_of_other_code_is_not_resumed(tmp_path):
+    Checkpoint(tmp_path / "c.pt", "old").save(stepper(), 7, {})
+    assert Checkpoint(tmp_path / "c.pt", "old").restore(stepper())[0] == 7
+    assert Checkpoint(tmp_path / "c.pt", "new").restore(stepper())[0] == 0
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("wiring", ["residual", "mhc"])
+def test_a_cuda_graph_follows_eager_steps(wiring):
+    options, gpu = {"wiring": wiring, "kernel": "auto"}, torch.device("cuda")
+    eager, graphed = stepper(options, gpu), stepper(options, gpu, cuda_graph=True)
+    for step, batch in enumerate(GEOMETRY.example(32).chunk(8), 1):
+        torch.testing.assert_close(graphed.step(batch, 1e-3 * step), eager.step(batch, 1e-3 * step), rtol=1e-3, atol=0)
