@@ -10,7 +10,7 @@ COUNTS = ("params", "cost_params", "flops_forward", "flops_train", "trained_flop
 MEMORY = ("weight_bytes", "gradient_bytes", "optimizer_bytes", "activation_bytes", "peak_bytes", "inference_peak_bytes")
 TIMES = ("step_ms", "tokens_per_s", "step_ratio", "inference_ms", "inference_tokens_per_s", "inference_ratio")
 LOSSES = ("train_loss", "val_loss", "test_loss", "grad_norm", "resumed_at")
-SCORES = ("val_accuracy", "test_accuracy", "bleu", "chrf", "test_bits_per_byte")
+SCORES = ("val_accuracy", "test_accuracy", "bleu", "chrf", "val_bits_per_byte", "test_bits_per_byte")
 
 EXACT = {*COUNTS, *MEMORY, "macs", "tokens", "matmul_peak_flops_per_s"}  # the same on every repeat, or measured once
 LOG_SCALE = {*GAINS, *TIMES, "jacobian_norm", "sinkhorn_error"}  # they vary by factors
@@ -38,7 +38,10 @@ def higher_is_better(metric: str) -> bool:
 
 def readings(manifest: Manifest, variant: Variant, cell: CellRef, record: Record) -> list[Reading]:
     """The declared metrics of one cell, under the names of the tidy table. A cell that failed has one, left empty."""
-    found = {"count": _counts, "train": _training, "cost": _costs}[record.kind](variant, cell, record)
+    if record.kind == "cost":
+        found = _costs(cell, record, is_baseline=variant.arch == manifest.baseline)
+    else:
+        found = (_counts if record.kind == "count" else _training)(variant, cell, record)
     if cell.role in ("tune", "match"):
         return [reading._replace(metric=f"{cell.role}_{reading.metric}") for reading in found]
     kept = [r for r in found if r.metric not in DECLARED_BY or DECLARED_BY[r.metric] in manifest.metrics]
@@ -72,7 +75,7 @@ def _training(variant: Variant, cell: CellRef, record: Record) -> Iterator[Readi
         yield Reading("val_loss", [None])
 
 
-def _costs(variant: Variant, cell: CellRef, record: Record) -> Iterator[Reading]:
+def _costs(cell: CellRef, record: Record, *, is_baseline: bool) -> Iterator[Reading]:
     for name, value in record.values.items():
         yield Reading(name, [value])
     for phase, rate in (("step", "tokens_per_s"), ("inference", "inference_tokens_per_s")):
@@ -84,7 +87,7 @@ def _costs(variant: Variant, cell: CellRef, record: Record) -> Iterator[Reading]
             yield Reading(rate, [1000 * tokens / ms for ms in times_ms])
         if baseline_ms := record.samples.get(f"baseline_{phase}_ms"):
             yield Reading(f"{phase}_ratio", [ms / base for ms, base in zip(times_ms, baseline_ms, strict=True)])
-        elif variant.baseline is None:
+        elif is_baseline:
             yield Reading(f"{phase}_ratio", [1.0] * len(times_ms))
     if cell.role == "match" and record.status != "ok":
         yield Reading("step_ms", [None])

@@ -25,6 +25,11 @@ class Entry:
     def arch(self) -> str:
         return self.variant.arch
 
+    @property
+    def is_baseline(self) -> bool:
+        """Another entry may lack a baseline too, if no single point of the baseline's sweep goes with it."""
+        return self.arch == self.manifest.baseline
+
     @cached_property
     def key(self) -> tuple[str, str]:
         return self.arch, json.dumps(self.variant.point, sort_keys=True)

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable
 
-from harness.analysis.metrics import EXACT
 from harness.analysis.stats import Estimate
 from harness.analysis.study import Entry, show
 from harness.report.document import BLANK, Cell, Row
 from harness.store.format import Role
 
-MINUS, TIMES_SIGN = "\N{MINUS SIGN}", "\N{MULTIPLICATION SIGN}"
+MINUS = "\N{MINUS SIGN}"
 
 NAMES = {
     "train_loss": "Training loss",
@@ -17,6 +16,7 @@ NAMES = {
     "test_loss": "Test loss",
     "val_accuracy": "Validation accuracy",
     "test_accuracy": "Test accuracy",
+    "val_bits_per_byte": "Validation bits per byte",
     "test_bits_per_byte": "Test bits per byte",
     "bleu": "BLEU",
     "chrf": "chrF",
@@ -67,7 +67,7 @@ def compact(value: float, digits: int = 4) -> str:
 
 
 def count(value: float | None, *, whole: bool = False) -> Cell:
-    return BLANK if value is None else Cell(f"{value:,.0f}" if whole else compact(value), value)
+    return BLANK if value is None else Cell(f"{value:,.0f}" if whole else compact(value), round(value))
 
 
 def mebibytes(value: float | None) -> Cell:
@@ -113,10 +113,6 @@ def measured(estimate: Estimate | None, *, signed: bool = False, bold: bool = Fa
     sign = "+" if signed and not estimate.log and estimate.value > 0 and value != "0" else ""
     text = sign + value + (f" [{low}, {high}]" if low != high else "")
     return Cell(text, estimate.value, estimate.interval if estimate.error else None, bold)
-
-
-def metric_cell(entry: Entry, metric: str) -> Cell:
-    return count(entry.exact(metric)) if metric in EXACT else measured(entry.estimate(metric))
 
 
 def row(entry: Entry, swept: list[str], cells: dict[str, Cell], *roles: Role) -> Row:

@@ -31,7 +31,9 @@ def comparison_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
             comparison = verdicts.get(entry)
             difference = measured(comparison.difference, signed=True) if comparison else BLANK
             cells["Ratio" if score in LOG_SCALE else "Difference"] = difference
-            cells["Verdict"] = words(comparison.verdict if comparison else "baseline" if verdicts else "")
+            cells["Verdict"] = words(
+                comparison.verdict if comparison else "baseline" if verdicts and entry.is_baseline else ""
+            )
         notes = (conditions.trouble(entry), _pairs(entry, verdicts), conditions.lost_cells(entry))
         cells["Notes"] = words("; ".join(note for note in notes if note))
         rows.append(row(entry, swept, cells, "count", "cost_count", "train", "cost"))
@@ -64,18 +66,15 @@ def _caption(study: Study, bold: bool) -> str:
             shape = "FLOPs of one example"
         shape += "; parameters are the trained model's." if study.has("cost_params") else "."
     sampled = any(len(values) > 1 for entry in entries for values in entry.samples.values())
-    geometric = study.has("gain_backward") or study.has("step_ratio")
+    geometric = listed(name for name, m in (("gains", "gain_backward"), ("ratios", "step_ratio")) if study.has(m))
+    means = f"; {geometric} are geometric means" if geometric else ""
     return sentences(
         quality,
         conditions.training(entries),
         conditions.fairness(entries) if any(entry.runs for entry in entries) else "",
         shape,
         f"Time ratios are to {baseline}." if study.has("step_ratio") else "",
-        f"Brackets are {conditions.level(study)} t intervals"
-        + "; gains and ratios are geometric means" * geometric
-        + "."
-        if sampled
-        else "",
+        f"Brackets are {conditions.level(study)} t intervals{means}." if sampled else "",
         "Bold is better than every other row at its point, after Holm's correction." if bold else "",
         INCOMPLETE if any(map(incomplete, entries)) else "",
         conditions.caveats(study),

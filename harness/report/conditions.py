@@ -22,10 +22,11 @@ def fairness(entries: list[Entry]) -> str:
     matched = listed(MATCHED[match.quantity] for entry in entries for match in entry.variant.matched)
     tuned = [entry.variant.tuned for entry in entries if entry.variant.tuned]
     if not tuned and not matched:
-        return "Untuned and unmatched: rates were not tuned, and sizes and budgets differ as they fall."
+        several = len({entry.arch for entry in entries}) > 1
+        return "Untuned and unmatched: no rate was tuned, and no size or budget was matched." if several else "Untuned."
     edges = listed(entry.label for entry in entries if entry.variant.tuned and entry.variant.tuned.at_edge)
     rates = "Rates tuned per architecture on validation data" if tuned else "Untuned"
-    budget = f"{matched} matched to the baseline" if matched else "unmatched in size and budget"
+    budget = f"{matched} matched to the baseline" if matched else "sizes and budgets unmatched"
     return f"{rates}; {budget}." + (f" The best rate lay at the edge of the grid for {edges}." if edges else "")
 
 
@@ -58,7 +59,7 @@ def cost_setting(entry: Entry, option: str) -> int | None:
     """Width, depth, batch, context or threads, where costs were measured."""
     variant = entry.variant
     tables = (variant.cost_shape, variant.model, variant.task, variant.train if option == "batch" else {})
-    return next((table[option] for table in tables if isinstance(table.get(option), int)), None)
+    return next((table[option] for table in tables if isinstance(table.get(option), int)), None) or None
 
 
 def cost_shape(entries: list[Entry]) -> str:

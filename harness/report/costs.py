@@ -31,7 +31,7 @@ def flops_cell(entry: Entry, metric: str) -> Cell:
 
 
 def time_ratio(entry: Entry, metric: str) -> Cell:
-    return Cell("1", 1) if entry.baseline is None and metric in entry.samples else measured(entry.estimate(metric))
+    return Cell("1", 1) if entry.is_baseline and metric in entry.samples else measured(entry.estimate(metric))
 
 
 def count_table(study: Study) -> Table:
@@ -84,7 +84,7 @@ def _typical(entry: Entry, metric: str) -> float | None:
 
 def _over_baseline(entry: Entry, metric: str) -> float | None:
     ours, theirs = entry.exact(metric), (entry.baseline or entry).exact(metric)
-    return ours / theirs if ours and theirs else None
+    return ours / theirs if ours and theirs and (entry.baseline or entry.is_baseline) else None
 
 
 def _time_table(study: Study, entries: list[Entry], suffix: str, where: str) -> Table:
@@ -100,7 +100,7 @@ def _time_table(study: Study, entries: list[Entry], suffix: str, where: str) -> 
             "Kernel": _kernel(entry),
             "Step (ms)": measured(entry.estimate("step_ms")),
             "Step ratio": time_ratio(entry, "step_ratio"),
-            "Examples/s" if entry.setting("task.context") is None and entry.runs else "Tokens/s": plain(rate, 3),
+            "Examples/s" if entry.variant.cost_shape.get("context") == 0 else "Tokens/s": plain(rate, 3),
             "Share of matmul peak": percent(flops / (step_ms / 1000) / peak if flops and peak and step_ms else None),
             "Inference (ms)": measured(entry.estimate("inference_ms")),
             "Inference ratio": time_ratio(entry, "inference_ratio"),

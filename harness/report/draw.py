@@ -4,69 +4,37 @@ import io
 import math
 import textwrap
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 import matplotlib.style
 import numpy as np
 import seaborn as sns
-from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from harness.report.cells import compact, number
+from harness.report.cells import MINUS
 from harness.report.document import HeatMaps, Plot, Point
 from harness.report.escape import one_line
+from harness.report.style import DPI, GREY, STYLE, WIDTH_IN, Look, looks, set_ticks, short
 
-WIDTH_IN, DPI, GREY = 3.3, 250, "#6b6b6b"
-# Okabe and Ito's colours for colour-blind readers, with Tol's wine for their yellow, which is faint on white.
-COLOURS = ["#000000", "#E69F00", "#CC79A7", "#009E73", "#D55E00", "#0072B2", "#56B4E9", "#882255"]
-USUAL = {"transformer": 0, "residual": 0, "gmlp": 1, "resnet": 2, "denseformer": 3, "hc": 4, "mhc": 5}
-MARKERS, DASHES = "os^Dv<>p", ["-", "--", ":", "-."]
-STYLE = {
-    **sns.axes_style("ticks"),
-    **sns.plotting_context("paper"),
-    **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize"), 7.5),
-    **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 6.8),
-    **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width", "grid.linewidth"), 0.5),
-    **dict.fromkeys(("xtick.major.size", "ytick.major.size", "axes.titlepad"), 2.5),
-    **dict.fromkeys(("axes.spines.top", "axes.spines.right", "text.parse_math"), False),
-    "font.family": "DejaVu Sans",  # it comes with matplotlib, so every machine has it
-    "image.cmap": "viridis",
-    "grid.color": "#e8e8e8",
-    "pdf.fonttype": 42,  # publishers refuse Type 3
-}
-
-
-@dataclass(frozen=True)
-class Look:
-    colour: str
-    marker: str
-    dash: str
-
-
-def looks(archs: list[str]) -> dict[str, Look]:
-    """The usual labels keep their colours in every report. Past eight, colours return with other dashes and markers."""
-    slots: dict[str, int] = {}
-    for arch in archs:
-        if arch in USUAL and USUAL[arch] not in slots.values():
-            slots[arch] = USUAL[arch]
-    free = (slot for slot in range(len(archs) + len(COLOURS)) if slot not in slots.values())
-    slots |= {arch: next(free) for arch in archs if arch not in slots}
-    rounds = {arch: divmod(slots[arch], len(COLOURS)) for arch in archs}
-    return {
-        a: Look(COLOURS[i], MARKERS[(i + 3 * n) % len(MARKERS)], DASHES[n % len(DASHES)])
-        for a, (n, i) in rounds.items()
-    }
+LEVEL: dict[str, Any] = {"color": GREY, "lw": 0.6, "ls": (0, (4, 2)), "zorder": 1.8}
+GUIDE: dict[str, Any] = {"color": GREY, "lw": 0.7, "ls": ":"}
+LINE_CHARACTERS = 58  # of the legend's type, across the figure
+MOST_ANNOTATED = 4  # rows of a heat map whose entries are printed
 
 
 def draw(block: Plot | HeatMaps, archs: list[str]) -> tuple[bytes, bytes]:
     """The figure as PNG and as PDF."""
     with matplotlib.style.context(["default", STYLE]):
-        figure = _plot(block, looks(archs)) if isinstance(block, Plot) else _heat_maps(block)
+        if isinstance(block, HeatMaps):
+            figure = _heat_maps(block)
+        elif all(point.x == point.arch for point in block.points if point.mark != "guide"):
+            figure = _intervals(block, looks(archs))
+        else:
+            figure = _panels(block, looks(archs))
         canvas = FigureCanvasAgg(figure)
         canvas.draw()
         figure.set_layout_engine("none")  # the PDF keeps this layout, and need not solve it again
@@ -77,180 +45,193 @@ def draw(block: Plot | HeatMaps, archs: list[str]) -> tuple[bytes, bytes]:
     return png.getvalue(), pdf.getvalue()
 
 
-def _plot(plot: Plot, look: dict[str, Look]) -> Figure:
+def _panels(plot: Plot, look: dict[str, Look]) -> Figure:
+    """Panels over one x axis are stacked; panels that each have their own stand two abreast."""
     panels = defaultdict(list)
     for point in plot.points:
         panels[point.panel].append(point)
-    by_arch = all(point.x == point.arch for point in plot.points if point.mark != "guide")
-    legend = [] if by_arch else _legend(plot, look)
-    longest = max((len(label) for _, label in legend), default=0)
-    legend_columns = max(1, min(4, 50 // (longest + 6)))
-    legend_in = 0.135 * sum(1 + label.count("\n") for _, label in legend[::legend_columns])
     columns = 2 if not plot.x_label and len(panels) > 1 else 1
     rows = math.ceil(len(panels) / columns)
-    height_in = 0.6 + 0.19 * len(plot.points) if by_arch else 2.1 if rows == 1 else 0.4 + 1.25 * rows
-    figure = Figure((WIDTH_IN, height_in + legend_in), DPI, layout="constrained")
+    figure = Figure((WIDTH_IN, 2.1 if rows == 1 else 0.4 + 1.25 * rows), DPI, layout="constrained")
     grid = figure.subplots(rows, columns, sharex=bool(plot.x_label), sharey=plot.share_y, squeeze=False).ravel()
-    if by_arch:
-        _intervals(grid[0], plot, look)
-        return figure
-    for index, (axes, (panel, points)) in enumerate(zip(grid, panels.items(), strict=False)):
-        _panel(axes, plot, points, look)
-        if plot.x_label and plot.y_label:
-            axes.set_title(panel)
-        axes.set_xlabel((plot.x_label if index == len(panels) - 1 else "") if plot.x_label else panel)
-        axes.set_ylabel(textwrap.fill(plot.y_label or panel, 22 if rows > 1 else 36) if index % columns == 0 else "")
-        axes.grid(axis="y")
-    for axes, (panel, points) in zip(grid, panels.items(), strict=False):
-        _ticks(axes, plot, points, plot.y_log or panel in plot.log_panels, 3 if columns > 1 else 7)
     for axes in grid[len(panels) :]:
         axes.remove()
-    options: dict[str, Any] = {"frameon": False, "columnspacing": 1, "handlelength": 1.8, "labelspacing": 0.3}
-    drawn = figure.legend(
-        [h for h, _ in legend], ["x"] * len(legend), loc="outside lower center", ncols=legend_columns, **options
-    )
-    for text, (_, label) in zip(drawn.get_texts(), legend, strict=True):
-        text.set_text(label)  # given to the legend directly, a label that starts with _ would be dropped
+    filled = list(zip(grid, panels, panels.values(), strict=False))
+    for index, (axes, panel, points) in enumerate(filled):
+        _marks(axes, plot, points, look)
+        axes.set_title(panel if plot.x_label and plot.y_label else "")
+        axes.set_xlabel(one_line(plot.x_label * (index == len(panels) - 1) if plot.x_label else panel), visible=True)
+        axes.set_ylabel(textwrap.fill(plot.y_label or panel, 22 if rows > 1 else 36) * (index % columns == 0))
+        axes.grid(axis="y")
+    for axes, panel, points in filled:
+        sharing = plot.points if plot.share_y else points
+        positive = all(point.y > 0 and (point.low is None or point.low > 0) for point in sharing)
+        axes.set_yscale("log" if positive and (plot.y_log or panel in plot.log_panels) else "linear")
+        if plot.x_log:
+            axes.set_xscale("log")
+    for axes, _, points in filled:
+        _levels(axes, points)
+    for axes, _, points in filled:
+        set_ticks(axes.yaxis, 5)
+        places = sorted({point.x for point in points if isinstance(point.x, int | float)})
+        if places:
+            set_ticks(axes.xaxis, 3 if columns > 1 else 7)
+            if plot.markers and len(places) <= 7:
+                axes.set_xticks(places, [short(place, 3 if isinstance(place, float) else 5) for place in places])
+    _legend(figure, plot, look)
     return figure
 
 
-def _legend(plot: Plot, look: dict[str, Look]) -> list[tuple[Line2D, str]]:
-    marks = {point.mark for point in plot.points}
-    present = {point.arch for point in plot.points if point.mark not in ("guide", "front")}
-    entries = []
+def _marks(axes: Axes, plot: Plot, points: list[Point], look: dict[str, Look]) -> None:
+    names = list(dict.fromkeys(point.x for point in plot.points if isinstance(point.x, str)))
+    placed = [p._replace(x=names.index(p.x)) if isinstance(p.x, str) else p for p in points if p.x is not None]
+    if seeds := [point for point in placed if point.mark == "seed"]:
+        data = {field: [getattr(point, field) for point in seeds] for field in ("x", "y", "arch", "seed")}
+        palette = {arch: style.colour for arch, style in look.items()}
+        common = {"x": "x", "y": "y", "hue": "arch", "palette": palette, "alpha": 0.45, "legend": False, "ax": axes}
+        if plot.markers:
+            sns.scatterplot(data, s=4, linewidth=0, **common)
+        else:
+            sns.lineplot(data, units="seed", estimator=None, linewidth=0.45, **common)
+    series = defaultdict(list)
+    for point in sorted(placed, key=lambda point: point.x or 0):
+        series[point.mark, point.arch].append(point)
+    order = {arch: index for index, arch in enumerate(look)}
+    for (mark, arch), members in sorted(series.items(), key=lambda item: order.get(item[0][1], -1)):
+        x, y = np.array([point.x for point in members]), [point.y for point in members]
+        if mark in ("guide", "front"):
+            axes.plot(x, y, drawstyle="steps-post" if mark == "front" else "default", **GUIDE)
+        elif mark == "diverged":
+            axes.plot(x, y, "x", color=look[arch].colour, ms=6, mew=1.2, zorder=4)
+        elif mark != "seed":
+            axes.plot(x, y, **_pen(look[arch], mark == "line", mark == "dot" or plot.markers or len(x) == 1))
+        if bars := [(point.x, point.low, point.high) for point in members if point.low is not None]:
+            axes.vlines(*np.array(bars).T, color=look[arch].colour, lw=0.7, alpha=0.6)
+    for point in points:
+        if point.x is None:
+            axes.axhline(point.y, **LEVEL)
+            axes.update_datalim([(0, point.y)], updatex=False)
+    if names:
+        slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 36 else {}
+        axes.set_xticks(range(len(names)), [one_line(name)[:24] for name in names], **slanted)
+
+
+def _pen(look: Look, line: bool, marker: bool) -> dict[str, Any]:
+    return {
+        "color": look.colour,
+        "lw": 1.1,
+        "ls": look.dash * line,
+        "marker": look.marker * marker,
+        "ms": 3.6,
+        "mew": 0,
+    }
+
+
+def _levels(axes: Axes, points: list[Point]) -> None:
+    """Make room above the level guides, and name each at whichever end is clearer."""
+    low, high = axes.get_ylim()
+    levels = [point for point in points if point.x is None]
+    if axes.get_yscale() == "log" and high / low < 1.02:  # a flat line would be blown up into its rounding noise
+        axes.set_ylim(low / 1.1, high * 1.1)
+    elif axes.get_yscale() == "log" and levels:
+        axes.set_ylim(low, max(high, max(point.y for point in levels) * (high / low) ** 0.12))
+    curves = [(point.x, point.y) for point in points if isinstance(point.x, int | float)]
+    to_axes = axes.transScale + axes.transLimits
+    axes.get_xlim()  # brings the limits up to date
+    spots = to_axes.transform(np.array(curves).reshape(-1, 2))  # [points, 2], each from 0 to 1
+    for level in levels:
+        rise = spots[:, 1] - to_axes.transform((1, level.y))[1]
+        crowd = spots[(rise > 0.01) & (rise < 0.14), 0]
+        x, side = (0.02, "left") if np.sum(crowd < 0.5) < np.sum(crowd > 0.5) else (0.99, "right")
+        axes.annotate(
+            level.arch,
+            (x, level.y),
+            (0, 2),
+            xycoords=axes.get_yaxis_transform(),
+            textcoords="offset points",
+            ha=side,
+            color="#444444",
+            size=6.2,
+            bbox={"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 0.4},
+        )
+
+
+def _legend(figure: Figure, plot: Plot, look: dict[str, Look]) -> None:
+    """Below the panels, which keep their size."""
+    marks, present = {point.mark for point in plot.points}, {point.arch for point in plot.points}
+    handles, labels = [], []
     for arch, style in look.items():
         if arch in present or plot.notes.get(arch):
-            marker = style.marker if plot.markers or "dot" in marks else ""
-            handle = Line2D([], [], color=style.colour, marker=marker, ms=3, ls=style.dash if "line" in marks else "")
-            label = arch + (f" ({plot.notes[arch]})" if plot.notes.get(arch) else "")
-            entries.append((handle, textwrap.fill(one_line(label), 50, max_lines=3)))
+            handles.append(
+                Line2D([], [], **_pen(style, marks != {"dot"} and "front" not in marks, plot.markers or "dot" in marks))
+            )
+            label = one_line(arch + (f" ({plot.notes[arch]})" if plot.notes.get(arch) else ""))
+            labels.append(textwrap.fill(label, 24 if len(look) > 4 else 50, max_lines=4, break_on_hyphens=False))
     for name in dict.fromkeys(p.arch for p in plot.points if p.mark in ("guide", "front") and p.x is not None):
-        entries.append((Line2D([], [], color=GREY, lw=0.7, ls=":"), name))
-    return entries
+        handles.append(Line2D([], [], **GUIDE))
+        labels.append(name)
+
+    def split(columns: int) -> list[list[str]]:
+        return [
+            [line for label in part for line in label.split("\n")] for part in np.array_split(np.array(labels), columns)
+        ]
+
+    fitting = (
+        n for n in range(min(4, len(labels)), 0, -1) if sum(6 + max(map(len, c)) for c in split(n)) <= LINE_CHARACTERS
+    )
+    columns = next(fitting, 1)
+    figure.set_figheight(figure.get_figheight() + 0.125 * max(map(len, split(columns))))
+    legend = figure.legend(handles, ["x"] * len(labels), loc="outside lower center", ncols=columns)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # given to the legend directly, a label that starts with _ would be dropped
 
 
-def _panel(axes: Axes, plot: Plot, points: list[Point], look: dict[str, Look]) -> None:
-    places = list(dict.fromkeys(point.x for point in plot.points if isinstance(point.x, str)))
-    series = defaultdict(list)
-    for point in points:
-        series[point.mark, point.arch, point.seed].append(point)
-    for (mark, arch, _), members in series.items():
-        if mark == "guide" and members[0].x is None:
-            axes.axhline(members[0].y, color=GREY, lw=0.6, ls=(0, (4, 2)), zorder=1.8)
-            backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.4}
-            anchor = {"xycoords": axes.get_yaxis_transform(), "xytext": (0, 2), "textcoords": "offset points"}
-            axes.annotate(arch, (0.99, members[0].y), ha="right", color="#444444", size=6.2, bbox=backing, **anchor)
-            continue
-        placed = sorted(
-            ((places.index(p.x) if isinstance(p.x, str) else p.x or 0, p) for p in members), key=lambda q: q[0]
-        )
-        x, y = [x for x, _ in placed], [point.y for _, point in placed]
-        if mark in ("guide", "front"):
-            axes.plot(x, y, color=GREY, lw=0.7, ls=":", drawstyle="steps-post" if mark == "front" else "default")
-            continue
-        style = look[arch]
-        kinds: dict[str, dict[str, Any]] = {
-            "line": {
-                "lw": 1.1,
-                "ls": style.dash,
-                "marker": style.marker if plot.markers or len(x) == 1 else "",
-                "ms": 3,
-            },
-            "seed": {"alpha": 0.4, "zorder": 1.9}
-            | ({"ls": "", "marker": ".", "ms": 3} if plot.markers else {"lw": 0.45}),
-            "dot": {"ls": "", "marker": style.marker, "ms": 3.5},
-            "diverged": {"ls": "", "marker": "x", "ms": 6, "mew": 1.2, "zorder": 4},
-        }
-        axes.plot(x, y, color=style.colour, **{"mew": 0} | kinds[mark])
-        if bars := [(x, point.low, point.high) for x, point in placed if point.low is not None]:
-            axes.vlines(*zip(*bars, strict=True), color=style.colour, lw=0.7, alpha=0.7)
-    if places:
-        slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, places)) > 36 else {}
-        axes.set_xticks(range(len(places)), [one_line(place)[:24] for place in places], **slanted)
-
-
-def _intervals(axes: Axes, plot: Plot, look: dict[str, Look]) -> None:
+def _intervals(plot: Plot, look: dict[str, Look]) -> Figure:
     """One architecture to a line, with its interval lying along it."""
     dots = [point for point in plot.points if point.mark == "dot"]
+    notes = [plot.notes.get(point.arch, "") for point in dots]
+    figure = Figure((WIDTH_IN, 0.6 + (0.27 if any(notes) else 0.17) * len(dots)), DPI, layout="constrained")
+    axes = figure.subplots()
     for line, point in enumerate(dots):
-        style = look[point.arch]
-        axes.plot(point.y, line, color=style.colour, marker=style.marker, ms=3.5)
+        axes.plot(point.y, line, **_pen(look[point.arch], line=False, marker=True))
         if point.low is not None and point.high is not None:
-            axes.plot([point.low, point.high], [line, line], color=style.colour, lw=1)
+            axes.hlines(line, point.low, point.high, color=look[point.arch].colour, lw=1)
     for point in plot.points:
         if point.mark == "guide":
-            axes.axvline(point.y, color=GREY, lw=0.6, ls=(0, (4, 2)))
-    names = [one_line(p.arch)[:24] + (f"\n({plot.notes[p.arch][:32]})" if plot.notes.get(p.arch) else "") for p in dots]
+            axes.axvline(point.y, **LEVEL)
+    names = [one_line(p.arch)[:24] + f"\n({note[:30]})" * bool(note) for p, note in zip(dots, notes, strict=True)]
     axes.set_yticks(range(len(dots)), names)
     axes.set(ylim=(len(dots) - 0.5, -0.5), xlabel=plot.y_label, xscale="log" if plot.y_log else "linear")
-    _label(axes.xaxis, plot.y_log, 4)
-
-
-def _ticks(axes: Axes, plot: Plot, points: list[Point], y_log: bool, most_x: int) -> None:
-    y_log = y_log and all(point.y > 0 and (point.low is None or point.low > 0) for point in points)
-    axes.set(xscale="log" if plot.x_log else axes.get_xscale(), yscale="log" if y_log else "linear")
-    low, high = axes.get_ylim()
-    if y_log and high / low < 1.02:  # a flat line would otherwise be blown up into its rounding noise
-        axes.set_ylim(low / 1.1, high * 1.1)
-    elif y_log and any(point.mark == "guide" and point.x is None for point in points):
-        top = max(point.y for point in points if point.mark == "guide") * (high / low) ** 0.12  # room for its name
-        axes.set_ylim(low, max(high, top))
-    _label(axes.yaxis, y_log, 5)
-    places = sorted({point.x for point in points if isinstance(point.x, int | float)})
-    if places:
-        _label(axes.xaxis, plot.x_log, most_x)
-        if plot.markers and len(places) <= 8:
-            axes.set_xticks(places)
-
-
-def _label(axis: Any, log: bool, most: int) -> None:
-    """Plain numbers at ticks, a few of them, however narrow or wide the range."""
-    low, high = sorted(axis.get_view_interval())
-    if log and high / low > 8:
-        sparse = high / low > 10 ** (most / 3.2)
-        axis.set_major_locator(ticker.LogLocator(subs=(1,) if sparse else (1, 3), numticks=most + 2))
-    else:
-        axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10], min_n_ticks=2))
-    axis.set_minor_locator(ticker.NullLocator())
-    axis.set_major_formatter(lambda value, _: _tick(float(f"{value:.4g}") if log or abs(value) > 1e-12 else 0))
-
-
-def _tick(value: float) -> str:
-    if value == 0 or 1e-4 <= abs(value) < 1e4:
-        return f"{value:g}".replace("-", "\N{MINUS SIGN}")
-    text = compact(value) if 1 < abs(value) < 1e18 else number(value)
-    digits, mark, rest = text.partition("e") if "e" in text else (text[:-1], "", text[-1])
-    return (digits.rstrip("0").rstrip(".") if "." in digits else digits) + mark + rest
+    set_ticks(axes.xaxis, 4)
+    return figure
 
 
 def _heat_maps(maps: HeatMaps) -> Figure:
     columns = min(maps.per_row, len(maps.matrices))
     rows = math.ceil(len(maps.matrices) / columns)
     titles = [
-        "\n".join(textwrap.fill(one_line(part), 54 // columns, max_lines=2) for part in t.split("\n", 1))
-        for t in maps.matrices
+        "\n".join(textwrap.fill(one_line(part), 60 // columns, max_lines=2) for part in title.split("\n", 1))
+        for title in maps.matrices
     ]
     title_in = 0.11 * max(title.count("\n") + 1 for title in titles)
-    figure = Figure((WIDTH_IN, rows * (min(WIDTH_IN / columns, 2.4) + title_in + 0.1)), DPI, layout="constrained")
+    figure = Figure((WIDTH_IN, rows * (min(WIDTH_IN / columns, 2.2) + title_in + 0.1)), DPI, layout="constrained")
     colours = sns.color_palette("vlag", as_cmap=True).with_extremes(bad=GREY)
     for index, (title, values) in enumerate(zip(titles, maps.matrices.values(), strict=True)):
         axes, matrix = figure.add_subplot(rows, columns, index + 1), np.array(values, dtype=float)
         known = matrix[np.isfinite(matrix)] if np.isfinite(matrix).any() else np.zeros(1)
-        limit = float(np.abs(known).max()) or 1.0
+        annotated = max(matrix.shape) <= MOST_ANNOTATED
+        # In a large map a few entries, such as a diagonal of ones, would leave the rest white.
+        sizes = np.abs(known[known != 0]) if known.any() else np.ones(1)
+        limit = float(sizes.max() if annotated else np.quantile(sizes, 0.9))
         axes.imshow(matrix, cmap=colours, vmin=-limit, vmax=limit, interpolation="none")
         axes.set(xticks=[], yticks=[])
-        axes.set_title(title, size=6.5)
-        axes.set_xlabel(f"{number(known.min(), 2)} to {number(known.max(), 2)}", size=6.2, labelpad=2)
+        axes.set_title(title, size=6.3)
         sns.despine(ax=axes, top=False, right=False)
-        for (i, j), value in np.ndenumerate(matrix if max(matrix.shape) <= 4 else []):
+        if not annotated:
+            axes.set_xlabel(f"full colour: ±{short(limit, 2)}", size=6.2, labelpad=2)
+        for (i, j), value in np.ndenumerate(matrix if annotated else []):
             if np.isfinite(value):
-                text = (
-                    f"{value:.2f}"
-                    if limit < 10
-                    else f"{value:.0f}"
-                    if limit < 1000
-                    else _tick(float(f"{value:.1e}") if abs(value) >= 1e4 else round(value))
-                )
+                text = f"{round(value, 2) + 0.0:.2f}".replace("-", MINUS) if limit < 10 else short(round(value, 1), 2)
                 colour = "white" if abs(value) > 0.6 * limit else "black"
                 axes.text(j, i, text, ha="center", va="center", size=5.2, color=colour, in_layout=False)
     return figure

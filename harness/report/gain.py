@@ -103,7 +103,10 @@ def gain_blocks(study: Study) -> list[Block]:
 def learned_blocks(study: Study) -> list[Block]:
     """Heat maps, each from an architecture's first finished seed."""
     shown = conditions.featured(study)
-    ending = sentences("From the first finished seed; each map has its own scale.", conditions.points_shown(shown))
+    ending = sentences(
+        "From the first finished seed; red is positive and blue negative, each map on its own scale.",
+        conditions.points_shown(shown),
+    )
     blocks: list[Block] = []
     weights, views = {}, {}
     for entry in shown:

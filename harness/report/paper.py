@@ -67,7 +67,7 @@ def _recipe(study: Study) -> str:
     misses = [abs(m.achieved / m.target - 1) for entry in trained for m in entry.variant.matched if m.target]
     diverged = sum(len(entry.diverged) for entry in trained)
     return sentences(
-        f"Each was trained with {conditions.training(trained)}",
+        f"The runs used {conditions.training(trained)}",
         f"The recipe used {recipe}." if (recipe := listed(part for part in parts if part)) else "",
         conditions.fairness(trained),
         tried and f"Each tried {tried} rates, on seeds other than those reported.",

@@ -81,8 +81,11 @@ def curve_plots(study: Study) -> list[Block]:
         f"Training loss (means over up to {MOST_POINTS} stretches of steps) and gradient norm before clipping (the"
         " largest in each stretch), averaged over the finished seeds."
     )
+    wide = (
+        held_out == "val_loss" and bool(validation) and max(p.y for p in validation) > 8 * min(p.y for p in validation)
+    )
     return [
-        Plot("loss", curve_caption(shown, first), validation, "Step", name_of(held_out), notes=notes),
+        Plot("loss", curve_caption(shown, first), validation, "Step", name_of(held_out), y_log=wide, notes=notes),
         Plot("training", curve_caption(shown, second), steps, "Step", "", y_log=True, share_y=False, notes=notes),
     ]
 
@@ -114,6 +117,7 @@ def tuning_blocks(study: Study) -> list[Block]:
     rates = sorted({rate for choice in tuned.values() for rate in choice.rates})
     shared = [rate for rate in rates if all(rate in choice.rates for choice in tuned.values())]
     swept, shown, rows, points = axes(tuned), conditions.featured(study), [], []
+    lost = []
     for entry, choice in tuned.items():
         tried, cells = trials(entry), dict.fromkeys(map("{:.3g}".format, rates), BLANK)
         for rate, records in tried.items():
@@ -122,19 +126,21 @@ def tuning_blocks(study: Study) -> list[Block]:
             cells[f"{rate:.3g}"] = Cell(failure) if loss is None else plain(loss)
             if entry in shown and loss is not None:
                 points.append(Point("", entry.arch, "line", rate, loss))
-            elif entry in shown and failure == "diverged" and (untrained := trial_loss(records, 0)):
-                points.append(Point("", entry.arch, "diverged", rate, untrained))
+            elif entry in shown and failure == "diverged":
+                lost.append((entry.arch, rate))
         cells["Chosen"] = Cell("none") if choice.chosen is None else Cell(f"{choice.chosen:.3g}", choice.chosen)
         cells["Sensitivity"] = plain(rate_sensitivity(entry, shared), 2)
         cells["Notes"] = words("at the edge of the grid" * choice.at_edge)
         rows.append(row(entry, swept, cells, "tune"))
+    worst = max((point.y for point in points), default=0)
+    points += [Point("", arch, "diverged", rate, worst) for arch, rate in lost if worst]
     seeds = span(len(records) for entry in tuned for records in trials(entry).values())
     opening = f"Final validation loss by learning rate, from {seeds} tuning seed{'s' * (seeds != '1')}."
     meaning = (
         f"Sensitivity is the mean excess over the best loss, across the {len(shared)} rates that every row tried; a"
         " trial that diverged counts as the untrained model."
     )
-    crosses = "A cross is a rate that diverged, drawn at the untrained loss." * any(
+    crosses = "A cross is a rate that diverged, drawn level with the worst that finished; the table names each." * any(
         p.mark == "diverged" for p in points
     )
     caption = sentences(opening, crosses, conditions.points_shown(shown))

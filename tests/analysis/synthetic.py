@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from harness.store.folder import Results, digest
-from harness.store.format import CellRef, Machine, Manifest, Provenance, Record, Series, Variant
+from harness.store.format import CellRef, Machine, Manifest, Matched, Provenance, Record, Series, Tuned, Variant
 
 CPU = Machine(key="cpu-test", device="cpu", name="Test CPU", cores=2)
 OTHER_CPU = Machine(key="cpu-other", device="cpu", name="Other CPU", cores=4)
@@ -131,12 +131,46 @@ def bench(labels=("transformer", "hc", "mhc"), **manifest):
     return suite
 
 
-def sweep(cells, seeds=5, steps=300):
+def sweep(cells, seeds=4, steps=300):
     """About `cells` cells: five architectures over ten rates and as many depths as it takes."""
     suite, rng = Suite(), np.random.default_rng(0)
-    depths = range(1, max(3, cells // (50 * (seeds + 1)) + 1) + 1)
+    depths = range(1, max(3, round(cells / (50 * (seeds + 1)))) + 1)
     for (index, label), depth, rate in itertools.product(enumerate("abcde"), depths, range(1, 11)):
         suite.arch(label, point={"model.depth": depth, "train.lr": rate / 1000}).count(1000 * depth, 16000 * depth)
         for seed in range(seeds):
             suite.full_run(seed, 3 * depth**-0.1 - 0.01 * index + 0.01 * rng.normal(), 1 + index * depth, steps, 12)
+    return suite
+
+
+def overhead(machine=CPU):
+    """Costs alone, over width."""
+    suite = Suite(machine, metrics=["params", "flops", "memory", "throughput"], left_out={"liger": "cuda"})
+    wirings = {
+        "residual": ("residual", 0),
+        "hc-fused": ("hc", 60),
+        "mhc-reference": ("mhc", 400),
+        "mhc-fused": ("mhc", 90),
+    }
+    for (label, (wiring, extra)), width in itertools.product(wirings.items(), (128, 256, 768)):
+        model, shape = {"wiring": wiring, "streams": 4, "width": width, "depth": 2}, {"batch": 4, "context": 256}
+        suite.arch(label, point={"model.width": width}, model=model, cost_shape=shape).count(width**2, 10**6 * width)
+        times = [width * (1 + extra / width) * wobble for wobble in (1, 1.01, 0.99)]
+        peak = {"matmul_peak_flops_per_s": 10**10} if machine.device == "cuda" else {}
+        kernels = [label.rpartition("-")[2]] * bool(extra)
+        suite.cost(times, [width] * 3, (width + extra) * 2**18, kernels, **peak)
+    return suite
+
+
+def fair(labels=("a", "b", "c"), **manifest):
+    """Tuned and matched, with a diverged seed in the last architecture."""
+    suite, rates = Suite(**manifest), [1e-3, 3e-3, 1e-2]
+    for index, label in enumerate(labels):
+        tuned = Tuned(rates=rates, chosen=rates[1 + (index == 1)], at_edge=index == 1)
+        matched = [Matched(quantity="params", option="width", value=40, target=1000, achieved=1025)] * bool(index)
+        suite.arch(label, tuned=tuned, matched=matched).count(1000 + 25 * index, 16000 + 3000 * index)
+        for rate, loss in zip(rates, (3, 2, 1.5 if index == 1 else None), strict=True):
+            suite.run(1000, loss and loss + 0.03 * index, "tune", rate)
+        for seed in range(3):
+            lost = label == labels[-1] and seed == 2
+            suite.run(seed, None if lost else 2 + 0.1 * seed - 0.05 * index + 0.002 * seed * index)
     return suite

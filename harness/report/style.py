@@ -1,0 +1,76 @@
+"""How every figure looks: type for one column, a colour per architecture, and plain numbers at the ticks."""
+
+from dataclasses import dataclass
+
+import seaborn as sns
+from matplotlib import ticker
+from matplotlib.axis import Axis
+
+from harness.report.cells import MINUS
+
+WIDTH_IN, DPI, GREY = 3.3, 250, "#6b6b6b"
+# Okabe and Ito's colours for colour-blind readers, with Tol's wine for their yellow, which is faint on white.
+COLOURS = ["#000000", "#E69F00", "#CC79A7", "#009E73", "#D55E00", "#0072B2", "#56B4E9", "#882255"]
+USUAL = {"transformer": 0, "residual": 0, "gmlp": 1, "resnet": 2, "denseformer": 3, "hc": 4, "mhc": 5}
+MARKERS, DASHES = "os^Dv<>p", ["-", "--", ":", "-."]
+STYLE = {
+    **sns.axes_style("ticks"),
+    **sns.plotting_context("paper"),
+    **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize"), 7.5),
+    **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 6.8),
+    **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width", "grid.linewidth"), 0.5),
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size", "axes.titlepad", "axes.labelpad"), 2.5),
+    **dict.fromkeys(("axes.spines.top", "axes.spines.right", "legend.frameon", "text.parse_math"), False),
+    "legend.columnspacing": 1,
+    "legend.handlelength": 1.8,
+    "legend.handletextpad": 0.5,
+    "legend.labelspacing": 0.3,
+    "font.family": "DejaVu Sans",  # it comes with matplotlib, so every machine has it
+    "grid.color": "#e8e8e8",
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+}
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    marker: str
+    dash: str
+
+
+def looks(archs: list[str]) -> dict[str, Look]:
+    """The usual labels keep their colours in every report. Past eight, colours return with other dashes and markers."""
+    slots: dict[str, int] = {}
+    for arch in sorted(archs, key=lambda arch: arch not in USUAL):
+        usual = USUAL.get(arch.partition("-")[0])  # `mhc-fused` takes the colour of `mhc`, if that is free
+        if usual is not None and usual not in slots.values():
+            slots[arch] = usual
+    for arch in archs:
+        slots.setdefault(arch, min(set(range(len(archs) + len(COLOURS))) - set(slots.values())))
+    found = {}
+    for arch in archs:
+        lap, place = divmod(slots[arch], len(COLOURS))
+        found[arch] = Look(COLOURS[place], MARKERS[(place + 3 * lap) % len(MARKERS)], DASHES[lap % len(DASHES)])
+    return found
+
+
+def set_ticks(axis: Axis, most: int) -> None:
+    """A few ticks, however narrow or wide the range."""
+    low, high = sorted(axis.get_view_interval())
+    if axis.get_scale() == "log" and high / low > 6:
+        steps = (1,) if high / low > 10 ** (most / 2.5) else (1, 3) if high / low > 10 ** (most / 4) else (1, 2, 5)
+        axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=most + 2))
+    else:
+        axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10], min_n_ticks=2))
+    axis.set_minor_locator(ticker.NullLocator())
+    noise = 0 if axis.get_scale() == "log" else 1e-9 * (high - low)
+    axis.set_major_formatter(lambda value, _: short(value if abs(value) > noise else 0))
+
+
+def short(value: float, digits: int = 5) -> str:
+    """0.003, 1500, 20k, 1e-6."""
+    value = float(f"{value:.{digits}g}")
+    for size, suffix in ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if max(size, 1e4) <= abs(value) < 1e18:
+            return f"{value / size:g}{suffix}".replace("-", MINUS)
+    return f"{value + 0.0:g}".replace("e-0", "e-").replace("e+", "e").replace("-", MINUS)

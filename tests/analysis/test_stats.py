@@ -1,0 +1,127 @@
+"""Intervals and verdicts, against scipy, closed forms and simulation."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from harness.analysis.stats import estimate, holm, seeds_needed, unpaired
+from harness.analysis.study import Study
+from harness.analysis.verdicts import Question, against_baseline, answer, clear_winners
+from harness.suite.claims import Analysis
+from tests.analysis.synthetic import Suite
+
+
+def verdicts(suite):
+    return {entry.arch: found for entry, found in against_baseline(Study(suite.results())).items()}
+
+
+def winners(suite):
+    study = Study(suite.results())
+    return {entry.arch for entry in clear_winners(study, against_baseline(study))}
+
+
+def simulated(losses):
+    """The little of an entry that a verdict reads; thousands of whole suites would be slow."""
+    manifest = SimpleNamespace(analysis=SimpleNamespace(alpha=0.05))
+    return SimpleNamespace(samples={"test_loss": dict(enumerate(losses))}, diverged={}, manifest=manifest)
+
+
+def test_interval_is_students_and_one_seed_has_none():
+    assert estimate([1, 2, 3]).interval == pytest.approx((-0.484, 4.484), abs=1e-3)
+    assert estimate([2]).interval is None
+
+
+def test_log_scale_is_the_geometric_mean():
+    assert estimate([1, 100], log=True).value == pytest.approx(10)
+    assert estimate([1, 100]).value == 50.5
+    assert estimate([0, 100], log=True) is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_agrees_with_scipy(seed):
+    rng = np.random.default_rng(seed)
+    a, b = rng.normal(0.3, 1, 3 + seed), rng.normal(0, 2, 6)
+    assert estimate(a).p_differs() == pytest.approx(stats.ttest_1samp(a, 0).pvalue)
+    welch = stats.ttest_ind(a, b, equal_var=False)
+    assert unpaired(estimate(a), estimate(b)).interval == pytest.approx(tuple(welch.confidence_interval()))
+    sides = stats.ttest_1samp(a, 3, alternative="less").pvalue, stats.ttest_1samp(a, -3, alternative="greater").pvalue
+    assert estimate(a).p_within(3) == pytest.approx(2 * max(sides))
+
+
+def test_holm():
+    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_calibration(seeds):
+    """Six equal architectures that share each seed's luck: 5% of tables err, and 95% of intervals cover."""
+    rng, tables = np.random.default_rng(seeds), 2000
+    erred = covered = 0
+    for _ in range(tables):
+        base, *others = map(simulated, (rng.normal(2, 0.3, seeds) + rng.normal(0, 0.02, (6, seeds))).tolist())
+        found = answer([Question(other, base, "test_loss") for other in others], 0.05)
+        erred += any(comparison.verdict != "not resolved" for comparison in found)
+        low, high = found[0].difference.interval
+        covered += low <= 0 <= high
+    assert 0.03 < erred / tables < 0.06
+    assert 0.935 < covered / tables < 0.965
+
+
+def test_equivalence_is_rare_when_the_truth_is_at_the_margin():
+    rng = np.random.default_rng(0)
+    found = [estimate(rng.normal(0.1, 0.03, 5)).p_within(0.1) < 0.05 for _ in range(4000)]
+    assert 0.015 < np.mean(found) < 0.035
+
+
+def test_the_seeds_asked_for_resolve_four_times_in_five():
+    pilot = estimate([0.5 - 1, 0.5, 0.5 + 1])  # mean 0.5, spread 1
+    seeds = seeds_needed(pilot, None, 0.05)
+    draws = np.random.default_rng(0).normal(0.5, 1, (4000, seeds))
+    assert np.mean(stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05) == pytest.approx(0.8, abs=0.03)
+    assert seeds_needed(estimate([-1, 0, 1]), None, 0.05) is None
+
+
+def test_the_four_verdicts_are_paired():
+    suite = Suite(analysis=Analysis(margin=0.05)).arch("base", [1, 2, 3])
+    suite.arch("down", [0.8, 1.81, 2.8]).arch("up", [1.2, 2.21, 3.2]).arch("same", [1.01, 2.011, 3.01])
+    found = verdicts(suite.arch("noisy", [1.3, 1.9, 3.2]))
+    assert [c.verdict for c in found.values()] == ["better", "worse", "equivalent", "not resolved"]
+    assert found["noisy"].reason.startswith("needs about")
+
+
+def test_correction_grows_with_the_table():
+    suite = Suite().arch("base", [2, 2, 2]).arch("b", [1.9, 1.87, 1.93])
+    assert verdicts(suite)["b"].verdict == "better"
+    assert verdicts(suite.arch("c", [2.1, 1.9, 2]))["b"].verdict == "not resolved"
+
+
+def test_higher_is_better_for_accuracy():
+    suite = Suite(analysis=Analysis(metric="test_accuracy"))
+    for label, scores in {"base": [0.5, 0.6, 0.7], "b": [0.6, 0.701, 0.8]}.items():
+        suite.arch(label)
+        for seed, score in enumerate(scores):
+            suite.run(seed, 2.0, values={"test_accuracy": score})
+    assert verdicts(suite)["b"].verdict == "better"
+    assert winners(suite) == {"b"}
+
+
+def test_divergence_bars_what_would_flatter():
+    suite = Suite().arch("base", [2, 3, 4, 5]).arch("good", [1, 2.01, 3, None]).arch("bad", [3, 4.01, 5, None])
+    found = verdicts(suite)
+    assert (found["good"].verdict, found["good"].difference.n) == ("not resolved", 3)
+    assert found["bad"].verdict == "worse"
+    assert winners(suite) == set()
+    assert verdicts(Suite().arch("base", [2, 3, 4, None]).arch("b", [3, 4.01, 5, 6]))["b"].verdict == "not resolved"
+
+
+def test_one_seed_resolves_nothing():
+    found = verdicts(Suite().arch("base", [2]).arch("b", [1]))["b"]
+    assert (found.verdict, found.reason) == ("not resolved", "one seed")
+
+
+def test_best_must_beat_the_runner_up_too():
+    suite = Suite().arch("base", [2, 3, 4]).arch("b", [1, 2.01, 3])
+    assert winners(suite) == {"b"}
+    assert winners(suite.arch("c", [1.02, 1.99, 3.02])) == set()

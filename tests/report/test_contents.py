@@ -1,0 +1,181 @@
+"""What a report says, for each kind of suite. Nothing here is drawn."""
+
+import io
+
+import pytest
+from rich.console import Console
+
+from harness.analysis.stats import Estimate, estimate
+from harness.analysis.study import Study
+from harness.report import formats, paper
+from harness.report.build import build
+from harness.report.cells import MINUS, compact, measured, number
+from harness.report.costs import traffic
+from harness.report.index import check_index, write_index
+from harness.report.terminal import summary
+from harness.suite.claims import Analysis
+from tests.analysis.synthetic import GPU, Suite, bench, claim, fair, overhead, sweep
+
+
+class Report:
+    def __init__(self, suite, *older):
+        self.document = build(Study(suite.results(*older)))
+        self.tables = {table.name: table for table in self.document.tables}
+        self.figures = {figure.name: figure for figure in self.document.figures}
+        self.text = formats.markdown(self.document)
+
+    def column(self, table, name):
+        return [row.cells[name].text for row in self.tables[table].rows]
+
+    def points(self, figure, arch, mark="line"):
+        return [(p.x, p.y) for p in self.figures[figure].points if (p.arch, p.mark) == (arch, mark)]
+
+
+@pytest.mark.parametrize(
+    ("found", "text"),
+    [
+        (estimate([1, 2, 3]), "2.0 [-0.5, 4.5]"),
+        (estimate([2.5011, 2.5012, 2.5013]), "2.50120 [2.50095, 2.50145]"),
+        (estimate([12000, 12300, 12600]), "12,300 [11,550, 13,050]"),
+        (estimate([1e3, 1e4, 1e5], log=True), "10,000 [33, 3.0e6]"),
+        (estimate([1.2e-7]), "1.200e-7"),
+        (estimate([1, 1, 1], log=True), "1.00"),
+        (Estimate(0.0, 0.0), "0"),
+    ],
+)
+def test_digits_follow_the_uncertainty(found, text):
+    assert measured(found).text.replace(MINUS, "-") == text
+
+
+def test_rounding_carries():
+    assert (compact(999_960), compact(804_096), compact(12), number(9.9996)) == ("1.000M", "804.1k", "12", "10.00")
+
+
+def test_a_diverged_seed_is_in_table_and_figure():
+    report = Report(Suite().arch("a", [2, 2.1, 2.2]).arch("b", [2, 2, None]))
+    assert report.column("comparison", "Notes")[1] == "1 of 3 diverged at step 2; difference over 2 finished pairs"
+    assert report.figures["loss"].notes["b"] == "1 of 3 diverged at step 2"
+    assert report.points("loss", "b", "diverged") == [(2, 9)]
+    assert report.points("loss", "b") == [(150, 3), (300, 2)]
+
+
+def test_figure_and_table_show_the_same_geometric_mean():
+    report = Report(Suite().arch("a").run(0, 2, gain=1).run(1, 2, gain=100))
+    assert report.tables["gain"].rows[0].cells["Backward gain"].value == pytest.approx(10)
+    assert report.points("gain_step", "a")[-1] == (300, pytest.approx(10))
+
+
+def test_captions_give_the_conditions_and_label_published_gains():
+    report = Report(bench())
+    caption = report.tables["comparison"].caption
+    for words in ("Untuned and unmatched", "3 seeds", "300 steps", "depth 30", "rate 0.003", "Test CPU", "width 768"):
+        assert words in caption
+    assert "at 60 sublayers and learning rate 0.003" in report.text
+    assert "Published (27B parameters, 60 sublayers; Xie et al., 2025): HC 3000 and mHC 1.6" in report.text
+    assert report.points("gain_depth", "HC, published (27B): 3000", "guide") == [(None, 3000)]
+    assert len({p.seed for p in report.figures["gain_depth"].points if p.arch == "hc" and p.mark == "seed"}) == 3
+    assert [row.cells["Test loss"].bold for row in report.tables["comparison"].rows] == [False, True, False]
+
+
+def test_every_row_names_its_cells():
+    suite = bench()
+    for variant, row in zip(suite.variants, Report(suite).tables["comparison"].rows, strict=True):
+        assert row.sources == [cell.id for cell in variant.cells]
+
+
+def test_tuning_and_matching():
+    report = Report(fair())
+    assert "Untuned" not in report.text
+    assert "edge of the grid for b" in report.tables["comparison"].caption
+    assert report.column("tuning", "0.01") == ["diverged", "1.530", "diverged"]
+    assert report.column("matching", "Mismatch") == ["+2.5%", "+2.5%"]
+
+
+def test_each_machine_has_its_cost_tables():
+    report = Report(overhead(GPU), overhead())
+    assert report.column("time_cuda-test", "Share of matmul peak")[0] == "30.0%"  # 3e6 FLOPs a millisecond
+    assert "Share of matmul peak" not in report.tables["time_cpu-test"].columns
+    assert report.points("overhead_time_cpu-test", "published: +6.7%", "guide") == [(None, 1.067)]
+    assert report.points("overhead_memory_cpu-test", "mhc-fused")[0] == (128, (128 + 90) / 128)
+    assert "liger (needs cuda)" in report.text
+    assert "Untuned" not in report.text
+
+
+def test_traffic_is_the_papers():
+    assert traffic(2560, 4) == (3 * 2560, 34 * 2560 + 48, 18 * 2560)
+
+
+def test_sweeps_hold_the_other_axes_at_a_named_point():
+    report = Report(sweep(100, seeds=2, steps=10))
+    assert [x for x, _ in report.points("sweep_model_depth", "b")] == [1, 2, 3] * 2  # loss, then gain
+    assert "lr 0.01" in report.figures["sweep_model_depth"].caption
+    assert "depth 3" in report.figures["sweep_train_lr"].caption
+    assert len(report.tables["scaling"].rows) == 50
+
+
+def test_counts_alone():
+    suite = Suite(metrics=["params", "flops"]).arch("a", task={}, data=None).count(5_867_328, 2000, spec={"batch": 1})
+    report = Report(suite.arch("b", task={}, data=None).count(details={"uncounted": ["mine::op"]}))
+    assert set(report.tables) == {"comparison", "counts"}
+    assert not report.figures
+    assert report.column("comparison", "Parameters")[0] == "5,867,328"
+    assert report.column("comparison", "Forward FLOPs") == ["2.000k", "16.00k†"]
+    assert "mine::op" in report.text
+
+
+def test_without_a_test_split_and_without_a_causality_check():
+    report = Report(Suite().arch("a", check_causal=False).run(0, 2, values={}))
+    assert report.column("comparison", "Validation loss") == ["2.000"]
+    assert "Not checked for leaks of the future: a" in report.tables["comparison"].caption
+
+
+def test_translations_and_bleu():
+    suite = Suite(analysis=Analysis(metric="bleu"))
+    for label, bleu in (("a", 20), ("b", 25)):
+        samples = [{"source": "Ein Hund", "reference": "A dog", "output": f"dog {label}"}]
+        suite.arch(label).cell("train", 0, values={"bleu": bleu}, details={"translations": samples})
+    report = Report(suite)
+    assert report.column("translations", "Sentence") == ["Ein Hund", "A dog", "dog a", "dog b"]
+    assert "BLEU (higher is better)" in report.text
+
+
+@pytest.mark.parametrize("status", ["oom", "timeout", "failed", None])
+def test_a_suite_in_which_nothing_finished(status):
+    suite = Suite(claims=[claim(test="better", against="a")])
+    for label in "ab":
+        suite.arch(label)
+        for role, seed in (("count", None), ("train", 0), ("cost", None)):
+            suite.cell(role, seed, stored=bool(status), status=status, error="Traceback\nValueError: no")
+    report = Report(suite)
+    assert report.column("comparison", "Notes")[0].startswith("1 of 1 ")
+    assert report.column("claims", "Verdict")[0].startswith("not resolved")
+    assert ("ValueError: no" in report.text) == bool(status)
+
+
+def test_macros_have_distinct_keys():
+    text = paper.macros(Report(Suite().arch("a b", [1, 2, 3]).arch("a_b", [4])).document)
+    assert r"demo/comparison/a-b/test-loss\endcsname{2.0}" in text
+    assert r"demo/comparison/a-b+2/test-loss\endcsname{4.000}" in text
+
+
+def test_terminal_cuts_no_number_at_80_columns():
+    suite, screen = bench(("transformer", "[red]hc", "mhc")), io.StringIO()
+    Console(file=screen, width=80).print(summary(suite.results()))
+    assert max(map(len, screen.getvalue().splitlines())) <= 80
+    for row in Report(suite).tables["comparison"].rows:
+        assert all(cell.text in screen.getvalue() for cell in row.cells.values())
+    assert "Peak backward gain" in screen.getvalue()
+
+
+def test_index_gathers_every_verdict(tmp_path):
+    def suites(loss):
+        claims = [claim(test="better", against="a"), claim(arch="a", test="better", against="b")]
+        return {"one": Suite(claims=claims).arch("a", [2, 3, 4]).arch("b", [loss, 2.01, 3]).results()}
+
+    write_index(suites(1), tmp_path)
+    text = (tmp_path / "README.md").read_text("utf-8")
+    assert "| holds at this scale |" in text
+    assert "| does not hold |" in text
+    assert "(one/README.md)" in text
+    assert check_index(suites(1), tmp_path) == []
+    assert len(check_index(suites(3), tmp_path)) == 2
