@@ -15,13 +15,16 @@ def collect_views(model: nn.Module, inputs: tuple[Tensor, ...]) -> list[dict[str
     viewable = [module for module in model.modules() if callable(getattr(module, "view", None))]
     views = []
 
-    def look(mixer: Any, args: tuple[Any, ...]) -> None:
-        title, matrix = mixer.view(args[0])
+    def look(mixer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        title, matrix = mixer.view(*args, **kwargs)
         matrix = F.adaptive_avg_pool2d(matrix[None].float(), [min(side, LARGEST) for side in matrix.shape])[0]  # type: ignore[arg-type]
         rows = [[float(f"{value:.3g}") for value in row] for row in matrix.tolist()]
         views.append({"title": f"{title}, {viewable.index(mixer) + 1} of {len(viewable)}", "matrix": rows})
 
-    hooks = [module.register_forward_pre_hook(look) for module in dict.fromkeys(viewable[:1] + viewable[-1:])]
+    hooks = [
+        module.register_forward_pre_hook(look, with_kwargs=True)
+        for module in dict.fromkeys(viewable[:1] + viewable[-1:])
+    ]
     try:
         model(*inputs)
     finally:

@@ -17,7 +17,7 @@ import torch.distributed as dist
 
 from harness.models.external import load_plugins
 from harness.runner.cell import Cell
-from harness.runner.measure.setting import Setting
+from harness.runner.measure.setting import Setting, keep_freed_memory
 from harness.store.folder import Folder
 from harness.store.format import Measured
 from harness.store.provenance import without_paths
@@ -69,6 +69,7 @@ def work(assignment: Assignment, pipe: Connection) -> None:
 def _enter_device(assignment: Assignment) -> torch.device:
     cell = assignment.cell
     torch.set_num_threads(cell.threads)
+    keep_freed_memory()
     device = torch.device("cpu") if assignment.gpu is None else torch.device("cuda", assignment.gpu)
     if device.type == "cuda":
         torch.cuda.set_device(device)

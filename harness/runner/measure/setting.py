@@ -1,5 +1,7 @@
 """Where a measurement runs, and the check that its model can fit there."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -21,6 +23,18 @@ class Setting:
     folder: Folder  # for checkpoints and logs
     repeat: int  # which of a cost cell's processes this is
     progress: Callable[[float], object]
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors' memory, as CUDA's allocator does.
+
+    By default it hands some back after every step and faults it in again, which adds time that depends on the order
+    of allocations rather than on the architecture.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # the largest that it accepts
 
 
 def allocate(cell: Cell, subject: Subject, device: torch.device) -> nn.Module:

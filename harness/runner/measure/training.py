@@ -107,7 +107,7 @@ class Run:
         model.eval()
         if "stability" in self.cell.metrics and (stability := measure_stability(model, batch, _mean_loss)):
             details["stability"] = stability
-            values["jacobian_norm"] = max(stability["jacobian_norm"])
+            values["jacobian_norm"] = torch.tensor(stability["jacobian_norm"]).max().item()
         for name in sorted(set(self.cell.metrics) & set(METRICS)):
             values[name] = float(METRICS[name](model, batch))
         return values, details
