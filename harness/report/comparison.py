@@ -54,6 +54,7 @@ def _caption(study: Study, bold: bool) -> str:
         direction = "higher" if higher_is_better(score) else "lower"
         quality = f"{name_of(score)} ({direction} is better)"
         quality += f", paired by seed against {baseline}." if any(e.baseline for e in entries) else "."
+        quality += "" if study.has(score) else f" No finished cell holds the metric {score}."
     costed = [entry for entry in entries if entry.record("cost")]
     if costed or study.has("flops_forward"):
         shape = f"Costs of one batch at {conditions.cost_shape(entries)}" if costed else "FLOPs of one batch"

@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import textwrap
 from collections.abc import Iterable, Mapping
 from functools import cache
 
@@ -12,7 +13,7 @@ from harness.analysis.tidy import formula_safe
 from harness.report import escape
 from harness.report.document import BLANK, Cell, Document, HeatMaps, Plot, Point, Table
 
-ROWS_PER_FLOAT = 40
+ROWS_PER_FLOAT = 36
 PROSE_ROWS_PER_FLOAT = 8
 
 
@@ -51,12 +52,20 @@ def latex_table(table: Table, suite: str) -> str:
     """Floats that need `booktabs` and `graphicx`. A wide table shrinks to the line, and a long one is continued."""
 
     def text(cell: Cell) -> str:
-        return f"\\textbf{{{escape.latex(cell.text)}}}" if cell.bold else escape.latex(cell.text)
+        value, bracket, interval = cell.text.partition(" [") if cell.interval else (cell.text, "", "")
+        shown = f"\\textbf{{{escape.latex(value)}}}" if cell.bold else escape.latex(value)
+        return f"{shown} {{\\scriptsize {escape.latex(bracket + interval)}}}" if interval else shown
+
+    def heading(column: str) -> str:
+        lines = textwrap.wrap(column, 10, break_long_words=False, break_on_hyphens=False)
+        stacked = r"\\".join(f"\\strut {escape.latex(line)}" for line in lines)
+        return f"\\shortstack[{'r' if column in table.numeric else 'l'}]{{{stacked}}}"
 
     def align(column: str) -> str:
-        longest = max(len(row.cells.get(column, BLANK).text) for row in table.rows)
-        if column in table.prose and longest > 30:
-            return f"p{{{min(longest / 6, 30):.0f}em}}" if column != "Notes" else "p{14em}"
+        texts = [row.cells.get(column, BLANK).text for row in table.rows]
+        if column in table.prose and (longest := max(map(len, texts))) > 30:
+            word = max(len(word) for text in texts for word in text.split(" "))
+            return f"p{{{max(12, min(longest / 8, 24), min(0.7 * word, 40)):.0f}em}}"
         return "r" if column in table.numeric else "l"
 
     label = escape.slug(f"{suite}-{table.name}")
@@ -66,12 +75,12 @@ def latex_table(table: Table, suite: str) -> str:
         caption = f"Table~\\ref{{tab:{label}}}, continued." if start else escape.latex(table.caption)
         lines += [
             r"\begin{table*}[tp]",
-            r"\centering\small",
+            r"\centering\small\setlength{\tabcolsep}{4pt}",
             f"\\caption{{{caption}}}" + ("" if start else f"\\label{{tab:{label}}}"),
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             f"\\begin{{tabular}}{{{columns}}}",
             r"\toprule",
-            " & ".join(map(escape.latex, table.columns)) + r" \\",
+            " & ".join(map(heading, table.columns)) + r" \\",
             r"\midrule",
             *(" & ".join(map(text, table.cells(row))) + r" \\" for row in table.rows[start : start + size]),
             r"\bottomrule",

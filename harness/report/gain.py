@@ -13,7 +13,7 @@ from harness.report.training import MOST_SEEDS, curve_caption, curve_points, sum
 # Peak backward gains in Xie et al. (2025): a 27B model of 60 sublayers.
 PUBLISHED = {"hc": ("HC", 3000.0), "mhc": ("mHC", 1.6)}
 PUBLISHED_SCALE = "27B parameters, 60 sublayers; Xie et al., 2025"
-MOST_MAPS = 9
+MOST_MAPS, MOST_WIRINGS = 9, 6
 
 
 def headline(study: Study) -> str:
@@ -111,12 +111,12 @@ def learned_blocks(study: Study) -> list[Block]:
     weights, views = {}, {}
     for entry in shown:
         gain = next(iter(_details(entry, "gain").values()), {})
-        if gain.get("matrices") and len(blocks) < 4:
+        if gain.get("matrices") and len(blocks) < MOST_WIRINGS:
             kinds = {"single": "Sublayer", "composite": "Product"}
             maps = {f"{kinds[kind]} {at}": m for kind in kinds for at, m in gain["matrices"].get(kind, {}).items()}
             caption = f"{entry.arch}: single and composite H_res, averaged over tokens; rows are outputs. {ending}"
             blocks.append(HeatMaps(f"mixing_{study.archs.index(entry.arch) + 1}", caption, maps))
-        if gain.get("depth_weights") and len(weights) < 4:
+        if gain.get("depth_weights") and len(weights) < MOST_WIRINGS:
             weights[entry.arch] = gain["depth_weights"]
         first = next(iter(_details(entry, "views").values()), [])
         views[entry.arch] = [(f"{entry.arch}\n{view['title']}", view["matrix"]) for view in first]

@@ -44,7 +44,7 @@ def methods(study: Study, *, tex: bool = False) -> str:
     ]
     rest = [_recipe(study), _statistics(study), *_costs(study), conditions.caveats(study)]
     return sentences(
-        f"We measured {listed(names, len(names))}" + text(f" with {listed(tools)}." if tools else "."),
+        f"We measured {listed(names, len(names))}" + (f" with {text(listed(tools))}." if tools else "."),
         *map(text, rest),
     )
 

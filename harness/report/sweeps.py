@@ -30,12 +30,14 @@ def sweep_plots(study: Study) -> list[Block]:
         drawn.append(axis)
         shown, varying = [], {axis}
         for anchor in conditions.featured(study):
-            if axis in anchor.variant.point and (family := by_arch[anchor.arch]):
+            family = by_arch[anchor.arch]
+            if len({show(entry.variant.point.get(axis)) for entry in family}) > 1:
                 alone = {key for key in anchor.variant.point if moves_with(family, (axis,), key)}
                 held = {key: value for key, value in anchor.variant.point.items() if key not in alone}
                 shown += [e for e in family if all(e.variant.point.get(key) == value for key, value in held.items())]
                 varying |= alone
-        plots.append(_against(study, axis, shown, metrics, conditions.points_shown(shown, tuple(varying))))
+        if shown:
+            plots.append(_against(study, axis, shown, metrics, conditions.points_shown(shown, tuple(varying))))
     return plots
 
 

@@ -113,6 +113,12 @@ def test_sweeps_hold_the_other_axes_at_a_named_point():
     assert len(report.tables["scaling"].rows) == 50
 
 
+def test_an_architecture_held_at_one_value_is_left_off_that_axis():
+    suite = Suite().arch("a", [2], {"model.depth": 2}).arch("a", [3], {"model.depth": 4})
+    report = Report(suite.arch("b", [2], {"model.depth": 4}))
+    assert {point.arch for point in report.figures["sweep_model_depth"].points} == {"a"}
+
+
 def test_counts_alone():
     suite = Suite(metrics=["params", "flops"]).arch("a", task={}, data=None).count(5_867_328, 2000, spec={"batch": 1})
     report = Report(suite.arch("b", task={}, data=None).count(details={"uncounted": ["mine::op"]}))

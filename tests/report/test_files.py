@@ -134,4 +134,5 @@ def test_a_paper_compiles(awkward, tmp_path):
         assert done.returncode == 0, done.stdout[-2000:]
     assert "loss=2.528" in done.stdout
     assert not re.search("Overfull|undefined|Float too large|multiply", done.stdout)
+    assert "} with PyTorch" in (folder / "methods.tex").read_text("utf-8")
     assert (folder / "references.bib").read_text().count("@") == 3
