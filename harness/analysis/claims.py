@@ -27,7 +27,9 @@ class Finding:
 
 def judge(study: Study, verdicts: dict[Entry, Comparison]) -> list[Finding]:
     """One finding for each claim, at each point of the sweep that its `where` admits."""
-    cases = [(claim, pair) for claim in study.claims for pair in _pairs(study, claim) or [None]]
+    cases: list[tuple[Claim, tuple[Entry, Entry | None] | None]] = []
+    for claim in study.claims:
+        cases += [(claim, pair) for pair in _pairs(study, claim)] or [(claim, None)]
     questions = {
         index: Question(pair[0], pair[1], claim.metric, claim.tolerance or _margin(study, claim))
         for index, (claim, pair) in enumerate(cases)

@@ -115,8 +115,8 @@ def _costs(new: Entry, old: Entry) -> Iterator[Check]:
             yield Check(new.label, metric, "not compared", note=f"stored on {there.device}")
         else:
             worse = ours > theirs * (1 + MEMORY_LIMIT)
-            change = f"{ours / theirs - 1:+.1%}" if theirs else ""
-            yield Check(new.label, metric, "regression" if worse else "ok", f"{theirs:,}", f"{ours:,}", change)
+            growth = f"{ours / theirs - 1:+.1%}" if theirs else ""
+            yield Check(new.label, metric, "regression" if worse else "ok", f"{theirs:,}", f"{ours:,}", growth)
     for metric in ("step_ratio", "inference_ratio") if new.baseline else ():
         now, before = new.estimate(metric), old.estimate(metric)
         if now is None or before is None:

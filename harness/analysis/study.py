@@ -1,6 +1,7 @@
 """Results arranged for analysis: each variant with its records, and one source for quality."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -62,6 +63,15 @@ class Entry:
     def diverged(self) -> dict[int, int | None]:
         """The step at which each diverged seed stopped."""
         return {seed: r.details.get("diverged_at") for seed, r in self.runs.items() if r and r.status == "diverged"}
+
+    @cached_property
+    def not_finite(self) -> Counter[str]:
+        """For each metric, the seeds that finished and yet ended on a NaN or an infinity."""
+        finished = [(cell, r) for cell, r in self.cells if cell.role == "train" and r and r.status == "ok"]
+        found = (
+            reading for cell, record in finished for reading in readings(self.manifest, self.variant, cell, record)
+        )
+        return Counter(reading.metric for reading in found if reading.values[-1] is None)
 
     @cached_property
     def samples(self) -> dict[str, dict[int, float]]:

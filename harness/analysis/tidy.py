@@ -27,7 +27,9 @@ def tidy(results: Results) -> pd.DataFrame:
             labels.append([*who, cell.role, cell.id, record.provenance.machine.key, lr, *point])
             lengths.append(len(reading.values))
             values.append(np.array(reading.values, dtype=float))
-            steps.append(np.array(reading.steps or [None] * len(reading.values), dtype=float))
+            steps.append(
+                np.array(reading.steps, dtype=float) if reading.steps else np.full(len(reading.values), np.nan)
+            )
     heads = pd.DataFrame(labels, columns=[name for name in COLUMNS if name not in ("step", "value")] + swept)
     frame = heads.astype({"seed": "Int64", "lr": float}).loc[heads.index.repeat(lengths)].reset_index(drop=True)
     frame["step"] = pd.array(np.concatenate(steps), dtype="Int64")
@@ -47,7 +49,7 @@ def formula_safe(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
-def _shortest(value: float) -> str:
+def _shortest(value: Any) -> str:
     return repr(float(value)).removesuffix(".0")
 
 

@@ -53,8 +53,8 @@ def answer(questions: Sequence[Question], alpha: float) -> list[Comparison]:
 
 
 def lost_seeds(entry: Entry, metric: str) -> bool:
-    """Whether divergence took seeds out of this metric's sample."""
-    return metric not in EXACT and metric not in TIMES and bool(entry.diverged)
+    """Whether divergence, of the run or of this metric alone, took seeds out of this metric's sample."""
+    return metric not in EXACT and metric not in TIMES and bool(entry.diverged or entry.not_finite[metric])
 
 
 def against_baseline(study: Study) -> dict[Entry, Comparison]:

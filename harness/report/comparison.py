@@ -1,11 +1,25 @@
 """The headline table, the verdicts behind it, and the claims."""
 
+import re
+
 from harness.analysis.claims import Finding
 from harness.analysis.metrics import EXACT, LOG_SCALE, MEMORY, TIMES, higher_is_better
 from harness.analysis.study import Entry, Study, axes
 from harness.analysis.verdicts import Comparison, clear_winners
 from harness.report import conditions
-from harness.report.cells import MINUS, count, in_prose, listed, measured, mebibytes, name_of, plain, row, words
+from harness.report.cells import (
+    MINUS,
+    compact,
+    count,
+    in_prose,
+    listed,
+    measured,
+    mebibytes,
+    name_of,
+    plain,
+    row,
+    words,
+)
 from harness.report.conditions import sentences
 from harness.report.costs import INCOMPLETE, flops_cell, incomplete, time_ratio
 from harness.report.document import BLANK, Cell, Plot, Point, Row, Table
@@ -17,7 +31,11 @@ def comparison_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
     for entry in study.entries:
         cells = {
             "Parameters": count(entry.exact("params"), whole=not entry.variant.task),
+            "Published parameters": _published(study, entry, "params"),
             "Forward FLOPs": flops_cell(entry, "flops_forward"),
+            "Published FLOPs": _published(study, entry, "flops_forward"),
+            "Multiply-adds": BLANK if entry.variant.task else flops_cell(entry, "macs"),
+            "Published multiply-adds": _published(study, entry, "macs"),
             "Peak (MiB)": mebibytes(entry.exact("peak_bytes")),
             "Step time ratio": time_ratio(entry, "step_ratio"),
         }
@@ -40,6 +58,16 @@ def comparison_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
     return Table("comparison", _caption(study, bool(winners)), rows, 1 + len(swept), prose=("Notes",))
 
 
+def _published(study: Study, entry: Entry, metric: str) -> Cell:
+    """A paper's own count, where a claim quotes one for the whole of this architecture."""
+    about = (c for c in study.claims if (c.arch, c.metric, c.test) == (entry.arch, metric, "near"))
+    value = next((claim.published for claim in about if not claim.against and not claim.where), None)
+    if value is None:
+        return BLANK
+    # Zeros that the paper never printed would read as precision.
+    return Cell(re.sub(r"\.?0+(?=[A-Za-z]$)", "", compact(value, 9)), value)
+
+
 def _pairs(entry: Entry, verdicts: dict[Entry, Comparison]) -> str:
     difference = verdicts[entry].difference if entry in verdicts else None
     if difference is None or difference.n >= len(entry.runs) or verdicts[entry].question.metric in EXACT:
@@ -55,6 +83,7 @@ def _caption(study: Study, bold: bool) -> str:
         quality = f"{name_of(score)} ({direction} is better)"
         quality += f", paired by seed against {baseline}." if any(e.baseline for e in entries) else "."
         quality += "" if study.has(score) else f" No finished cell holds the metric {score}."
+    quoted = any(_published(study, e, m) is not BLANK for e in entries for m in ("params", "flops_forward", "macs"))
     costed = [entry for entry in entries if entry.record("cost")]
     if costed or study.has("flops_forward"):
         shape = f"Costs of one batch at {conditions.cost_shape(entries)}" if costed else "FLOPs of one batch"
@@ -77,6 +106,7 @@ def _caption(study: Study, bold: bool) -> str:
         f"Time ratios are to {baseline}." if study.has("step_ratio") else "",
         f"Brackets are {conditions.level(study)} t intervals{means}." if sampled else "",
         "Bold is better than every other row at its point, after Holm's correction." if bold else "",
+        "The claims table gives the source of each published figure." if quoted else "",
         INCOMPLETE if any(map(incomplete, entries)) else "",
         conditions.caveats(study),
     )
@@ -126,14 +156,14 @@ def claim_row(finding: Finding) -> Row:
     def figure(value: float) -> str:
         return f"{value:,.12g}".replace("-", MINUS, value < 0)
 
-    subject = f"{in_prose(claim.metric)} of {entry.label if entry else claim.arch}"
-    over = f" over that of {claim.against}" if claim.against else ""
+    subject = f"{entry.label if entry else claim.arch}: {in_prose(claim.metric)}"
+    over = f", as a ratio to {claim.against}," if claim.against else ""
     test = {
-        "better": f"{subject} is better than that of {claim.against}",
-        "equivalent": f"{subject} is within {claim.tolerance or 0:g} of that of {claim.against}",
-        "above": f"{subject}{over} is above {claim.threshold or 0:g}",
-        "below": f"{subject}{over} is below {claim.threshold or 0:g}",
-        "near": f"{subject}{over} is within {figure(claim.tolerance or 0.0)} of the published figure",
+        "better": f"{subject} better than for {claim.against}",
+        "equivalent": f"{subject} within {claim.tolerance or 0:g} of {claim.against}",
+        "above": f"{subject}{over} above {claim.threshold or 0:g}",
+        "below": f"{subject}{over} below {claim.threshold or 0:g}",
+        "near": f"{subject}{over} within {figure(claim.tolerance or 0.0)} of the published figure",
     }[claim.test]
     if entry and claim.metric in (*TIMES, *MEMORY):
         test += f", on {entry.manifest.machine.name}"

@@ -83,8 +83,10 @@ def trouble(entry: Entry) -> str:
     if entry.diverged:
         steps = sorted(step for step in entry.diverged.values() if step is not None)
         notes.append(f"{len(entry.diverged)} of {total} diverged" + (f" at step {listed(steps, 4)}" if steps else ""))
-    states = Counter(run.status if run else None for run in entry.runs.values())
+    states: Counter[str | None] = Counter(run.status if run else None for run in entry.runs.values())
     notes += [f"{states[state]} of {total} {text}" for state, text in STATES.items() if states[state]]
+    if entry.not_finite:
+        notes.append(f"{span(entry.not_finite.values())} of {total} not finite in {listed(entry.not_finite, 3)}")
     if entry.variant.tuned and entry.variant.tuned.chosen is None:
         notes.append("no tuning trial finished")
     return "; ".join(notes)

@@ -82,6 +82,12 @@ def _typical(entry: Entry, metric: str) -> float | None:
     return geometric_mean(entry.samples[metric].values()) if metric in entry.samples else None
 
 
+def _steady_step_ms(entry: Entry) -> float | None:
+    """The baseline's time, times the interleaved ratio: a machine drifts between cells, and the ratio does not."""
+    ratio, base_ms = _typical(entry, "step_ratio"), _typical(entry.baseline or entry, "step_ms")
+    return ratio * base_ms if ratio and base_ms else _typical(entry, "step_ms")
+
+
 def _over_baseline(entry: Entry, metric: str) -> float | None:
     ours, theirs = entry.exact(metric), (entry.baseline or entry).exact(metric)
     return ours / theirs if ours and theirs and (entry.baseline or entry.is_baseline) else None
@@ -204,7 +210,7 @@ def trade_offs(study: Study) -> list[Block]:
     costs: dict[str, Callable[[Entry], float | None]] = {
         "Parameters": lambda entry: entry.exact("params"),
         "Training FLOPs": lambda entry: entry.training_flops,
-        "Step (ms)": lambda entry: _typical(entry, "step_ms"),
+        "Step (ms)": _steady_step_ms,
         "Peak memory (MiB)": lambda entry: mebibytes(entry.exact("peak_bytes")).value,
     }
     sign, points, fronts = -1 if higher_is_better(score) else 1, [], {}

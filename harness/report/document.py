@@ -11,6 +11,12 @@ class Cell:
     interval: tuple[float, float] | None = None
     bold: bool = False
 
+    @property
+    def parts(self) -> tuple[str, str]:
+        """The text of the value, and of its interval if it has one."""
+        value, bracket, interval = self.text.partition(" [") if self.interval else (self.text, "", "")
+        return value, bracket.strip() + interval
+
 
 BLANK = Cell("\N{EN DASH}")
 

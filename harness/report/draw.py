@@ -4,6 +4,7 @@ import io
 import math
 import textwrap
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import matplotlib.style
@@ -23,11 +24,14 @@ from harness.report.style import DPI, GREY, STYLE, WIDTH_IN, Look, looks, set_ti
 LEVEL: dict[str, Any] = {"color": GREY, "lw": 0.6, "ls": (0, (4, 2)), "zorder": 1.8}
 GUIDE: dict[str, Any] = {"color": GREY, "lw": 0.7, "ls": ":"}
 LINE_CHARACTERS = 58  # of the legend's type, across the figure
+LARGEST = 1e80  # an unconstrained gain can pass this, where the arithmetic of a log axis overflows
 MOST_ANNOTATED = 4  # rows of a heat map whose entries are printed
 
 
 def draw(block: Plot | HeatMaps, archs: list[str]) -> tuple[bytes, bytes]:
     """The figure as PNG and as PDF."""
+    if isinstance(block, Plot):
+        block = replace(block, points=[_in_range(point) for point in block.points])
     with matplotlib.style.context(["default", STYLE]):
         if isinstance(block, HeatMaps):
             figure = _heat_maps(block)
@@ -43,6 +47,13 @@ def draw(block: Plot | HeatMaps, archs: list[str]) -> tuple[bytes, bytes]:
         image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "PNG", dpi=(DPI, DPI))
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
     return png.getvalue(), pdf.getvalue()
+
+
+def _in_range(point: Point) -> Point:
+    def clip(value: float) -> float:
+        return value and math.copysign(min(max(abs(value), 1 / LARGEST), LARGEST), value)
+
+    return point._replace(y=clip(point.y), low=point.low and clip(point.low), high=point.high and clip(point.high))
 
 
 def _panels(plot: Plot, look: dict[str, Look]) -> Figure:
@@ -219,10 +230,10 @@ def _heat_maps(maps: HeatMaps) -> Figure:
     for index, (title, values) in enumerate(zip(titles, maps.matrices.values(), strict=True)):
         axes, matrix = figure.add_subplot(rows, columns, index + 1), np.array(values, dtype=float)
         known = matrix[np.isfinite(matrix)] if np.isfinite(matrix).any() else np.zeros(1)
-        annotated = max(matrix.shape) <= MOST_ANNOTATED
+        annotated = max(matrix.shape) <= MOST_ANNOTATED and 0.1 <= np.abs(known).max() < 1e15
         # In a large map a few entries, such as a diagonal of ones, would leave the rest white.
-        sizes = np.abs(known[known != 0]) if known.any() else np.ones(1)
-        limit = float(sizes.max() if annotated else np.quantile(sizes, 0.9))
+        aside = np.abs(matrix[np.isfinite(matrix) & (matrix != 0) & ~np.eye(*matrix.shape, dtype=np.bool_)])
+        limit = float(np.quantile(aside, 0.9) if aside.size and not annotated else np.abs(known).max()) or 1.0
         axes.imshow(matrix, cmap=colours, vmin=-limit, vmax=limit, interpolation="none")
         axes.set(xticks=[], yticks=[])
         axes.set_title(title, size=6.3)

@@ -52,9 +52,9 @@ def latex_table(table: Table, suite: str) -> str:
     """Floats that need `booktabs` and `graphicx`. A wide table shrinks to the line, and a long one is continued."""
 
     def text(cell: Cell) -> str:
-        value, bracket, interval = cell.text.partition(" [") if cell.interval else (cell.text, "", "")
+        value, interval = cell.parts
         shown = f"\\textbf{{{escape.latex(value)}}}" if cell.bold else escape.latex(value)
-        return f"{shown} {{\\scriptsize {escape.latex(bracket + interval)}}}" if interval else shown
+        return f"{shown} {{\\scriptsize {escape.latex(interval)}}}" if interval else shown
 
     def heading(column: str) -> str:
         lines = textwrap.wrap(column, 10, break_long_words=False, break_on_hyphens=False)

@@ -57,7 +57,8 @@ def gain_table(study: Study) -> Table:
         "Gains and singular values of the skip path's composite map, from the trained weights: per token, averaged"
         " over tokens, at the most extreme depth." * study.has("gain_backward"),
         "The Jacobian norm is of the whole stack, branches included." * study.has("jacobian_norm"),
-        f"Geometric means of the finished seeds, with {conditions.level(study)} t intervals.",
+        f"Geometric means of the finished seeds (plain means where one is 0), with {conditions.level(study)}"
+        " t intervals.",
         "A dash means that the quantity does not apply." * any(BLANK in list(r.cells.values())[:-1] for r in rows),
         conditions.training(trained),
         f"Published rows: {PUBLISHED_SCALE}." if _published(trained) and study.has("gain_backward") else "",
@@ -76,7 +77,7 @@ def depth_plot(study: Study) -> Plot:
         + (f" Grey lines are published peaks ({PUBLISHED_SCALE})." if _published(shown) else ""),
     ).replace("A cross is where a seed diverged, at its last finite value. ", "")
     notes = {entry.arch: conditions.trouble(entry) for entry in shown}
-    return Plot("gain_depth", caption, points, "Position in the stack", "Gain", y_log=True, notes=notes)
+    return Plot("gain_depth", caption, points, "Depth, as a share of the stack", "Gain", y_log=True, notes=notes)
 
 
 def gain_blocks(study: Study) -> list[Block]:
@@ -96,7 +97,16 @@ def gain_blocks(study: Study) -> list[Block]:
     return [
         gain_table(study),
         Plot("gain_step", curve_caption(shown, opening), by_step, "Step", "Backward gain", y_log=True, notes=notes),
-        Plot("stability", caption, stability, "Position in the stack", "", y_log=True, share_y=False, notes=notes),
+        Plot(
+            "stability",
+            caption,
+            stability,
+            "Depth, as a share of the stack",
+            "",
+            y_log=True,
+            share_y=False,
+            notes=notes,
+        ),
     ]
 
 
@@ -107,10 +117,12 @@ def learned_blocks(study: Study) -> list[Block]:
         "From the first finished seed; red is positive and blue negative, each map on its own scale.",
         conditions.points_shown(shown),
     )
+    clipped = f"Colour saturates at the value under each map. {ending}"
     blocks: list[Block] = []
-    weights, views = {}, {}
+    weights: dict[str, Any] = {}
+    views = {}
     for entry in shown:
-        gain = next(iter(_details(entry, "gain").values()), {})
+        gain: dict[str, Any] = next(iter(_details(entry, "gain").values()), {})
         if gain.get("matrices") and len(blocks) < MOST_WIRINGS:
             kinds = {"single": "Sublayer", "composite": "Product"}
             maps = {f"{kinds[kind]} {at}": m for kind in kinds for at, m in gain["matrices"].get(kind, {}).items()}
@@ -118,7 +130,7 @@ def learned_blocks(study: Study) -> list[Block]:
             blocks.append(HeatMaps(f"mixing_{study.archs.index(entry.arch) + 1}", caption, maps))
         if gain.get("depth_weights") and len(weights) < MOST_WIRINGS:
             weights[entry.arch] = gain["depth_weights"]
-        first = next(iter(_details(entry, "views").values()), [])
+        first: list[dict[str, Any]] = next(iter(_details(entry, "views").values()), [])
         views[entry.arch] = [(f"{entry.arch}\n{view['title']}", view["matrix"]) for view in first]
     # Each architecture's first view comes before any second one.
     ranked = sorted((rank, at) for at, found in enumerate(views.values()) for rank in range(len(found)))[:MOST_MAPS]
@@ -127,9 +139,9 @@ def learned_blocks(study: Study) -> list[Block]:
     return [
         *blocks,
         HeatMaps(
-            "depth_weights", f"Learned weights over depth: row i averages the blocks up to i. {ending}", weights, 2
+            "depth_weights", f"Learned weights over depth: row i averages the blocks up to i. {clipped}", weights, 2
         ),
-        HeatMaps("views", f"Learned spatial weights and attention maps; rows are outputs. {ending}", chosen),
+        HeatMaps("views", f"Learned spatial weights and attention maps; rows are outputs. {clipped}", chosen),
     ]
 
 
@@ -150,13 +162,16 @@ def _profiles(entries: list[Entry], key: str, panels: dict[str, str], *, seeds: 
     points = []
     for name, panel in panels.items():
         for entry in entries:
-            profiles = {seed: found.get(name, []) for seed, found in _details(entry, key).items()}
-            curves = {
-                seed: {(i + 1) / len(profile): value for i, value in enumerate(profile) if value}
-                for seed, profile in profiles.items()
-            }
+            curves = {seed: _by_share(found, name) for seed, found in _details(entry, key).items()}
             points += summarised(panel, entry.arch, curves, log=True)
             if seeds and any(curve != next(iter(curves.values())) for curve in curves.values()):
                 for seed, curve in list(curves.items())[:MOST_SEEDS]:
                     points += [Point(panel, entry.arch, "seed", x, y, seed=seed) for x, y in curve.items()]
     return points
+
+
+def _by_share(found: dict[str, Any], name: str) -> dict[float, float]:
+    """A profile is of every layer from the first, unless it lists its own depths."""
+    profile = found.get(name, [])
+    depths = found.get("depth") or range(1, len(profile) + 1)
+    return {depth / (depths[-1] or 1): value for depth, value in zip(depths, profile, strict=False) if value}

@@ -124,8 +124,7 @@ def macros(document: Document) -> str:
                 if cell is BLANK or (cell.value is None and column != "Verdict"):
                     continue
                 key = f"{escape.slug(document.suite)}/{escape.slug(table.name)}/{name}/{escape.slug(column)}"
-                value, _, interval = cell.text.partition(" [") if cell.interval else (cell.text, "", "")
-                for suffix, text in (("", value), ("/interval", interval and f"[{interval}")):
+                for suffix, text in zip(("", "/interval"), cell.parts, strict=True):
                     if text:
                         lines.append(
                             f"\\expandafter\\def\\csname archbench/{key}{suffix}\\endcsname{{{escape.latex(text)}}}"

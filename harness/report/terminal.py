@@ -19,7 +19,7 @@ from harness.report.escape import one_line
 from harness.store.folder import Results
 
 MOST_ROWS = 60
-MOST_CLAIMS = 12
+MOST_CLAIMS = 30
 
 
 def summary(results: Results) -> RenderableType:
@@ -33,7 +33,7 @@ def summary(results: Results) -> RenderableType:
     if line := gain.headline(study):
         parts.append(Text("\n" + one_line(line)))
     claims = [claim_row(finding).cells for finding in judge(study, verdicts)]
-    lines = [one_line(f"{cells['Test'].text}: {cells['Verdict'].text}") for cells in claims[:MOST_CLAIMS]]
+    lines = [one_line(f"{cells['Test'].text}; {cells['Verdict'].text}") for cells in claims[:MOST_CLAIMS]]
     lines += [f"and {len(claims) - MOST_CLAIMS} more, in the report"] * (len(claims) > MOST_CLAIMS)
     return Group(*parts, *([Text("\n- ".join(["\nClaims:", *lines]))] if lines else []))
 

@@ -1,5 +1,6 @@
 """Intervals and verdicts, against scipy, closed forms and simulation."""
 
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,7 +26,9 @@ def winners(suite):
 def simulated(losses):
     """The little of an entry that a verdict reads; thousands of whole suites would be slow."""
     manifest = SimpleNamespace(analysis=SimpleNamespace(alpha=0.05))
-    return SimpleNamespace(samples={"test_loss": dict(enumerate(losses))}, diverged={}, manifest=manifest)
+    return SimpleNamespace(
+        samples={"test_loss": dict(enumerate(losses))}, diverged={}, not_finite=Counter(), manifest=manifest
+    )
 
 
 def test_interval_is_students_and_one_seed_has_none():

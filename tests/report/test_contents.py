@@ -59,6 +59,15 @@ def test_a_diverged_seed_is_in_table_and_figure():
     assert report.points("loss", "b") == [(150, 3), (300, 2)]
 
 
+def test_a_gain_that_overflowed_is_not_dropped_in_silence():
+    suite = Suite(claims=[claim(metric="gain_backward", test="below", threshold=2)]).arch("b")
+    suite.run(0, 2, gain=1.1).run(1, 2, gain=1.11).run(2, 2, gain=1)
+    list(suite.records.values())[-1].series["gain_backward"].value[-1] = None
+    report = Report(suite)
+    assert report.column("comparison", "Notes") == ["1 of 3 not finite in gain_backward"]
+    assert report.column("claims", "Verdict")[0].startswith("not resolved")
+
+
 def test_figure_and_table_show_the_same_geometric_mean():
     report = Report(Suite().arch("a").run(0, 2, gain=1).run(1, 2, gain=100))
     assert report.tables["gain"].rows[0].cells["Backward gain"].value == pytest.approx(10)
@@ -75,6 +84,17 @@ def test_captions_give_the_conditions_and_label_published_gains():
     assert report.points("gain_depth", "HC, published (27B): 3000", "guide") == [(None, 3000)]
     assert len({p.seed for p in report.figures["gain_depth"].points if p.arch == "hc" and p.mark == "seed"}) == 3
     assert [row.cells["Test loss"].bold for row in report.tables["comparison"].rows] == [False, True, False]
+
+
+def test_a_profile_is_drawn_at_the_depths_that_it_lists():
+    details = {"stability": {"depth": [0, 1, 4], "activation_rms": [1, 1, 1]}}
+    report = Report(Suite().arch("a").cell("train", 0, details=details))
+    assert report.points("stability", "a") == [(0, 1), (0.25, 1), (1, 1)]
+
+
+def test_the_front_uses_interleaved_times():
+    suite = Suite().arch("a", [2]).cost([10]).arch("b", [3]).cost([6], baseline_ms=[3])  # timed on a quieter machine
+    assert (pytest.approx(20), 3) in Report(suite).points("quality_cost", "b", "dot")
 
 
 def test_every_row_names_its_cells():
@@ -127,6 +147,14 @@ def test_counts_alone():
     assert report.column("comparison", "Parameters")[0] == "5,867,328"
     assert report.column("comparison", "Forward FLOPs") == ["2.000k", "16.00k†"]
     assert "mine::op" in report.text
+
+
+def test_published_counts_stand_beside_ours():
+    quoted = [
+        claim(arch=a, metric="params", test="near", published=n, tolerance=1) for a, n in (("a", 1e7), ("b", 5.9e6))
+    ]
+    suite = Suite(metrics=["params"], claims=quoted).arch("a", task={}).count().arch("b", task={}).count()
+    assert Report(suite).column("comparison", "Published parameters") == ["10M", "5.9M"]
 
 
 def test_without_a_test_split_and_without_a_causality_check():

@@ -101,7 +101,13 @@ def test_figures_are_one_column_wide_without_type_3_fonts(awkward):
 def test_the_other_kinds_of_figure_draw_without_a_warning():
     named = Suite().arch("a", [2, None], point={"model.norm": "layer"}).arch("a", [3, 4], point={"model.norm": "rms"})
     many = fair([f"architecture-{index}" for index in range(16)])
-    for suite, name in ((named, "sweep_model_norm"), (many, "tuning"), (overhead(), "overhead_time")):
+    huge = Suite().arch("hc", model={"wiring": "hc"}).run(0, 2, gain=1e250).run(1, 2, gain=1e-200)
+    for suite, name in (
+        (named, "sweep_model_norm"),
+        (many, "tuning"),
+        (overhead(), "overhead_time"),
+        (huge, "gain_step"),
+    ):
         document = build(Study(suite.results()))
         png, pdf = draw(next(figure for figure in document.figures if figure.name == name), document.archs)
         assert (png[1:4], pdf[:4]) == (b"PNG", b"%PDF")
