@@ -29,9 +29,10 @@ def comparison_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
     swept, winners, score = axes(study.entries), clear_winners(study, verdicts), study.score
     rows = []
     for entry in study.entries:
+        quoted = _published(study, entry, "params")
         cells = {
-            "Parameters": count(entry.exact("params"), whole=not entry.variant.task),
-            "Published parameters": _published(study, entry, "params"),
+            "Parameters": count(entry.exact("params"), whole=quoted is not BLANK or not entry.variant.task),
+            "Published parameters": quoted,
             "Forward FLOPs": flops_cell(entry, "flops_forward"),
             "Published FLOPs": _published(study, entry, "flops_forward"),
             "Multiply-adds": BLANK if entry.variant.task else flops_cell(entry, "macs"),
