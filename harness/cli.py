@@ -68,7 +68,8 @@ def report(
     from harness.report.write import check_report
     from harness.store.fingerprint import changed_files
 
-    stale = [changed for record in stored.records.values() if (changed := changed_files(record, suite_folder(suite)))]
+    folder = suite_folder(suite)
+    stale = [changed for record in stored.records.values() if (changed := changed_files(record.code, folder))]
     if stale:
         files = sorted({file for changed in stale for file in changed})
         _say(f"{len(stale)} cells are stale, and `run` would repeat them. Changed: {', '.join(files)}")
@@ -122,13 +123,14 @@ def compare(
 ) -> None:
     """Fail if the results are worse than stored ones. Prints a Markdown summary."""
     from harness.analysis.compare import compare
+    from harness.report.gate import gate_summary
 
     name = suite_name(suite)
     outcome = compare(Folder(results / name).results(), Folder(against / name).results())
-    print(outcome.markdown)
+    print(gate_summary(outcome))
     if summary:
         with summary.open("a", encoding="utf-8") as file:
-            print(outcome.markdown, file=file)
+            print(gate_summary(outcome), file=file)
     if outcome.failed:
         _fail("The comparison failed.")
 
@@ -179,13 +181,16 @@ def list_all() -> None:
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path()) -> None:
     """Write a working suite, with an example wiring and an example model."""
-    starters = {folder / path.name: path for path in sorted((Path(__file__).parent / "starter").glob("*.*"))}
+    # Results are filed under the suite's name, so two starters must not share one.
+    suite = folder / f"{folder.resolve().name.lstrip('.') or 'suite'}.toml"
+    starter = Path(__file__).parent / "starter"
+    starters = {suite: starter / "suite.toml"} | {folder / path.name: path for path in sorted(starter.glob("*.py"))}
     if taken := [str(target) for target in starters if target.exists()]:
         raise InputError(f"{taken[0]} exists already; nothing was written")
     folder.mkdir(parents=True, exist_ok=True)
     for target, path in starters.items():
         target.write_bytes(path.read_bytes())
-    _say(f"Wrote {', '.join(map(str, starters))}. Next: archbench run {shlex.quote(str(folder / 'suite.toml'))}")
+    _say(f"Wrote {', '.join(map(str, starters))}. Next: archbench run {shlex.quote(str(suite))}")
 
 
 def main() -> None:

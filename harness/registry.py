@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, TypeVar
@@ -32,7 +33,7 @@ class Registry:
 
         def add(part: Part) -> Part:
             taken = (self._parts if _built_in(part) else self._all()).get(name.lower())
-            if taken is not None and taken.__module__ != part.__module__:
+            if taken is not None and _source(taken) != _source(part):
                 raise InputError(f"there is already a {self.kind} named {name!r}; choose another name")
             self._parts[name.lower()] = part
             return part
@@ -57,6 +58,11 @@ class Registry:
             for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
                 importlib.import_module(f"{package}.{module.name}")
         return self._parts
+
+
+def _source(part: Any) -> object:
+    """Its file: a plugin that another file imports too is run under two module names."""
+    return getattr(sys.modules.get(part.__module__), "__file__", part.__module__)
 
 
 def _built_in(part: Any) -> bool:

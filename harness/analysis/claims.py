@@ -84,6 +84,13 @@ def _paired(claim: Claim, comparison: Comparison) -> Finding:
         lowest, highest = (1 / (1 + margin), 1 + margin) if difference.log else (-margin, margin)
         if low <= highest and high >= lowest:
             outcome, reason = OPEN, "the interval crosses the margin"
+    elif comparison.verdict == "equivalent" and claim.test == "better" and difference:
+        # A small advantage is still one.
+        favoured = (difference.center > 0) == higher_is_better(claim.metric)
+        if favoured and comparison.p_adjusted < difference.alpha:
+            outcome, reason = HOLDS, "by less than the margin"
+        else:
+            reason = "equivalent within the margin"
     elif reason == "identical":
         outcome, reason = FAILS, ""
     return Finding(claim, outcome, reason, difference, entry, against)

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from harness.analysis.metrics import COUNTS, DECLARED_BY
 from harness.analysis.stats import Estimate, estimate, unpaired
 from harness.analysis.study import Entry, Study
-from harness.report.escape import markdown
 from harness.store.folder import Results
 
 MEMORY_LIMIT, LOSS_LIMIT, TIME_LIMIT = 0.02, 0.01, 0.10
@@ -35,17 +34,6 @@ class Gate:
     @property
     def failed(self) -> bool:
         return bool(self.having("regression")) or not self.having("ok")
-
-    @property
-    def markdown(self) -> str:
-        """A summary for a pull request."""
-        bad, good, skipped = self.having("regression"), self.having("ok"), self.having("not compared")
-        counts = f"Regressions: {len(bad)}. Passed: {len(good)}. Not compared: {len(skipped)}."
-        parts = [f"## {markdown(self.suite)}: {'failed' if self.failed else 'passed'}"]
-        parts += [counts if bad or good else f"Nothing could be compared. {counts}"]
-        parts += [f"### {title}\n\n{_table(c)}" for title, c in (("Regressions", bad), ("Not compared", skipped)) if c]
-        parts += [f"<details><summary>Passed</summary>\n\n{_table(good)}\n\n</details>"] * bool(good)
-        return "\n\n".join(parts) + "\n"
 
 
 def compare(new: Results, stored: Results) -> Gate:
@@ -156,10 +144,3 @@ def _loss(new: Entry, old: Entry) -> Iterator[Check]:
 
 def _spread(change: Estimate) -> str:
     return f"{change.value:.3g}" + (" [{:.3g}, {:.3g}]".format(*change.interval) if change.interval else "")
-
-
-def _table(checks: list[Check]) -> str:
-    rows = [" | ".join(map(markdown, (c.label, c.what, c.stored, c.new, c.note))) for c in checks]
-    return "\n".join(
-        f"| {row} |" for row in ("Architecture | What | Stored | New | Note", ":--|:--|--:|--:|:--", *rows)
-    )

@@ -88,11 +88,21 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def seeds_needed(difference: Estimate, margin: float | None, alpha: float) -> int | None:
     """Seeds in all for an 80% chance of a verdict, were the observed mean and spread true. None: over MOST_SEEDS."""
-    spread = (difference.error or 0) * math.sqrt(difference.n)
-    effect = max(abs(difference.center), difference.on_scale(margin or 0) - abs(difference.center))
+    if not difference.error:
+        return None
+    spread = difference.error * math.sqrt(difference.n)
+    effect, limit = abs(difference.center), difference.on_scale(margin or 0)
 
     def enough(n: int) -> bool:
-        return bool((stdtrit(n - 1, 1 - alpha / 2) + stdtrit(n - 1, POWER)) * spread < effect * math.sqrt(n))
+        error = spread / math.sqrt(n)
+        half = error * stdtrit(n - 1, 1 - alpha / 2)  # of the interval
+
+        def chance_within(distance: float) -> float:
+            """That the mean of n seeds lands this near to 0."""
+            return stdtr(n - 1, (distance - effect) / error) - stdtr(n - 1, (-distance - effect) / error)
+
+        # There is no verdict if the interval both holds 0 and reaches past the margin.
+        return bool(chance_within(half) - chance_within(max(0.0, limit - half)) <= 1 - POWER)
 
     counts = range(difference.n + 1, MOST_SEEDS + 1)
     index = bisect_left(counts, True, key=enough)

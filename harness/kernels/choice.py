@@ -48,8 +48,10 @@ def choose(kernel: Kernel, x: Tensor) -> ModuleType:
     else:
         obstacle = cpu_unavailable(x)
         if obstacle is None:
-            from harness.kernels import cpu
-
+            try:
+                from harness.kernels import cpu
+            except RuntimeError as error:  # neither the package's folder nor the user's cache can be written
+                raise InputError(f"Numba cannot keep its kernels ({error}); set NUMBA_CACHE_DIR") from error
             return cpu
     if kernel == "fused":
         raise InputError(f'kernel "fused" cannot run here: {obstacle}; use "auto" or "reference"')

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -18,6 +19,8 @@ from harness.registry import BACKBONES, METRICS, MIXERS, TASKS, WIRINGS
 
 importing: ContextVar[str | None] = ContextVar("importing", default=None)
 _loaded: dict[Path, ModuleType] = {}
+_plugins: list[tuple[str, Path]] = []
+_searched: dict[Path, bool] = {}  # the folders of users' files, and whether it was we who put each on sys.path
 
 
 def build_any(model: Mapping[str, Any], geometry: Geometry, seed: int, folder: Path) -> nn.Module:
@@ -53,13 +56,28 @@ def load_factory(reference: str, folder: Path) -> Callable[..., Any]:
 
 
 def load_plugins(plugins: Iterable[str], folder: Path) -> None:
-    """Begin a suite: forget the previous suite's files, which may have been edited since, and run this one's."""
+    """Begin a suite."""
+    _plugins[:] = [(plugin, folder) for plugin in plugins]
+    reload_users_code()
+
+
+def reload_users_code() -> None:
+    """Forget users' files, which may be another suite's or have been edited, and run the suite's plugins."""
     for registry in (BACKBONES, METRICS, MIXERS, TASKS, WIRINGS):
         registry.forget_plugins()
-    for module in _loaded.values():
-        sys.modules.pop(module.__name__, None)
+    ours = {module.__name__ for module in _loaded.values()}
+    homes = {str(folder) for folder in _searched}
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        top = name.partition(".")[0]
+        beside = any(file.startswith((f"{home}{os.sep}{top}.", f"{home}{os.sep}{top}{os.sep}")) for home in homes)
+        if name in ours or (beside and top != "harness"):
+            del sys.modules[name]
+    sys.path[:] = [entry for entry in sys.path if not _searched.get(Path(entry))]
     _loaded.clear()
-    for plugin in plugins:
+    _searched.clear()
+    importlib.invalidate_caches()
+    for plugin, folder in _plugins:
         if plugin in sys.modules:
             importlib.reload(sys.modules[plugin])  # its registrations were just forgotten
         load_module(plugin, folder)
@@ -70,7 +88,9 @@ def load_module(place: str, folder: Path) -> ModuleType:
     token = importing.set(place)
     try:
         if place.endswith(".py"):
-            return _load_file((folder / Path(place).expanduser()).resolve())
+            path = (folder / Path(place).expanduser()).resolve()
+            _search(path.parent, folder)
+            return _load_file(path)
         _search(folder)
         return importlib.import_module(place)
     except InputError:
@@ -85,7 +105,6 @@ def _load_file(path: Path) -> ModuleType:
     if path not in _loaded:
         if not path.is_file():
             raise InputError(f"no such file: {path}")
-        _search(path.parent)
         module = ModuleType(f"archbench_user_{len(_loaded)}")
         module.__file__ = str(path)
         sys.modules[module.__name__] = module
@@ -95,10 +114,12 @@ def _load_file(path: Path) -> ModuleType:
     return _loaded[path]
 
 
-def _search(folder: Path) -> None:
-    """Let a user's file import its neighbours."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+def _search(*folders: Path) -> None:
+    """Let a user's file import its neighbours, and the suite's."""
+    for folder in map(Path.resolve, folders):
+        if folder not in _searched:
+            _searched[folder] = str(folder) not in sys.path
+            sys.path += [str(folder)] * _searched[folder]
 
 
 class HuggingFace(nn.Module):

@@ -64,7 +64,9 @@ def cost_setting(entry: Entry, option: str) -> int | None:
 
 def cost_shape(entries: list[Entry]) -> str:
     spans = {key: span(cost_setting(e, key) for e in entries) for key in ("width", "depth", "batch", "context")}
-    return ", ".join(f"{key} {text}" for key, text in spans.items() if text) or "each model's own shape"
+    shape = ", ".join(f"{key} {text}" for key, text in spans.items() if text) or "each model's own shape"
+    apart = listed(entry.label for entry in entries if spans["width"] and cost_setting(entry, "width") is None)
+    return f"{shape}, except for the size of {apart}, which has no such options" if apart else shape
 
 
 def cost_hardware(entries: list[Entry]) -> str:

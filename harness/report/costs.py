@@ -51,6 +51,8 @@ def count_table(study: Study) -> Table:
     caption = sentences(
         f"Parameters, and FLOPs of one batch at {shape}.",
         "The first count and the whole run are of the trained model." if study.has("cost_params") else "",
+        "Sentences are counted at the full context; real batches are shorter, so these FLOPs are upper bounds."
+        * any(entry.setting("task.kind") == "translation" for entry in study.entries),
         CONVENTION,
         INCOMPLETE if any(map(incomplete, study.entries)) else "",
     )

@@ -77,7 +77,8 @@ class Architecture:
 
     def _parts(self) -> list[Any]:
         structure = {name: self.options[name] for name in ("block", "wiring") if name in self.options}
-        return parts_of(self.options | check_options([Site], structure), self.geometry)
+        backbone = {name: str(value) for name, value in self.options.items() if name == "backbone"}
+        return parts_of(check_options([Site], structure) | backbone, self.geometry)
 
 
 @dataclass(frozen=True)
@@ -118,8 +119,7 @@ class Factory(Architecture):
 
     def modules(self) -> frozenset[str]:
         place = self.reference.rpartition(":")[0]
-        named = load_module(place, self.folder).__name__
-        return frozenset({named, load_factory(self.reference, self.folder).__module__})
+        return frozenset({load_module(place, self.folder).__name__})
 
 
 @dataclass(frozen=True)

@@ -35,12 +35,12 @@ def file_key(file: Path, folder: Path, otherwise: str | None = None) -> str:
     for root, prefix in ((PACKAGE / "suites", ""), (PACKAGE, "harness/"), (folder, "")):
         if file.is_relative_to(root.resolve()):
             return prefix + file.relative_to(root.resolve()).as_posix()
-    return otherwise or file.name
+    return f"<elsewhere>/{otherwise or file.name}"
 
 
 @cache
 def _module_code(module: ModuleType, folder: Path, skip: tuple[str, ...]) -> dict[str, str]:
-    file = Path(str(module.__file__))
+    file, folder = Path(str(module.__file__)), folder.resolve()
     root = file.parents[module.__name__.count(".") + (file.stem == "__init__")]
     # An installed package is followed into itself alone, not into its neighbours in site-packages.
     project = root / (module.__package__ or "").partition(".")[0]
@@ -48,9 +48,13 @@ def _module_code(module: ModuleType, folder: Path, skip: tuple[str, ...]) -> dic
     def follow(path: Path) -> bool:
         if path.is_relative_to(PACKAGE):
             return not path.relative_to(PACKAGE).as_posix().startswith(skip)
-        return path.is_relative_to(project)
+        beside_suite = path.is_relative_to(folder) and (root == folder or not path.is_relative_to(root))
+        return path.is_relative_to(project) or beside_suite
 
-    found = fingerprints([file], [root, HARNESS_ROOT], follow)
+    packages = [
+        init for parent in file.parents[: module.__name__.count(".")] if (init := parent / "__init__.py").is_file()
+    ]
+    found = fingerprints([file, *filter(follow, packages)], [root, folder, HARNESS_ROOT], follow)
     return {
         file_key(path, folder, path.relative_to(root).as_posix() if path.is_relative_to(root) else None): value
         for path, value in found.items()

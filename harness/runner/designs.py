@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from importlib import util
 
+from harness.analysis.metrics import DECLARED_BY
 from harness.errors import InputError, unknown
 from harness.models.external import load_plugins
 from harness.models.geometry import Geometry
@@ -13,6 +14,7 @@ from harness.runner.architecture import Architecture, Factory, HuggingFaceConfig
 from harness.runner.code import forget_code
 from harness.store.folder import digest, finite
 from harness.store.format import Json
+from harness.suite.claims import Claim
 from harness.suite.limits import MAX_CELLS
 from harness.suite.load import Source, blame, validate
 from harness.suite.options import check_options
@@ -56,6 +58,11 @@ def expand(source: Source, device: str) -> tuple[list[Design], dict[str, str]]:
         designs = [design for label in suite.arch if label not in left_out for design in expander.designs(label)]
         if not left_out:
             expander.check_all_used()
+        for index, claim in enumerate(suite.claim):
+            with blame(f"claim.{index}"):
+                _check_claim(claim, suite, designs)
+        with blame("analysis"):
+            _check_metric(suite.analysis.metric, suite)
         for design in designs:
             with blame(f"arch.{design.label}: train"):
                 _check_recipe(design, device)
@@ -95,16 +102,7 @@ class _Expander:
 
     def _design(self, label: str, arch: Arch, point: Json) -> Design:
         suite = self.suite
-        preset = None
-        if not (arch.factory or arch.huggingface):
-            preset = (arch.preset or (label if label.lower() in PRESETS else "")).lower()
-            if not preset and not arch.model_extra and not arch.sweep and not arch.train and not arch.task:
-                raise InputError(
-                    f"arch.{label}: needs a preset, a factory or options; {unknown('preset', label, PRESETS)}"
-                )
-            preset = preset or "transformer"
-            if preset not in PRESETS:
-                raise InputError(f"arch.{label}.preset: {unknown('preset', preset, PRESETS)}")
+        preset = None if arch.factory or arch.huggingface else _preset_of(label, arch)
         with blame(f"arch.{label}.train" if arch.train else "sweep.train"):
             train = validate(Train, suite.train.model_dump(exclude_unset=True) | arch.train | under("train", point))
         task_options = suite.task | arch.task | under("task", point)
@@ -153,6 +151,20 @@ class _Expander:
         return self.tasks[key], {"kind": kind} | checked
 
 
+def _preset_of(label: str, arch: Arch) -> str:
+    name = (arch.preset or label).lower()
+    if name in PRESETS:
+        return name
+    if arch.preset:
+        raise InputError(f"arch.{label}.preset: {unknown('preset', name, PRESETS)}")
+    # A label such as `gmlp-small`, or a misspelt preset, must not quietly become a Transformer.
+    structured = {"wiring", "block", "backbone"} & set(arch.model_extra or ())
+    misleading = name.startswith(tuple(set(PRESETS) - {"transformer"})) or not arch.model_dump(exclude_unset=True)
+    if misleading and not structured:
+        raise InputError(f"arch.{label}: needs a preset or a factory; {unknown('preset', label, PRESETS)}")
+    return "transformer"
+
+
 def _lacking(arch: Arch, device: str) -> str | None:
     def present(need: str) -> bool:
         return device == "cuda" if need == "cuda" else util.find_spec(need.partition(".")[0]) is not None
@@ -165,6 +177,24 @@ def _check_size(suite: Suite) -> None:
     trials = (len(suite.tune.lr) + suite.tune.extend) * len(suite.tune.seeds) if suite.tune else 0
     if (cells := variants * (len(suite.seeds) + trials + 1)) > MAX_CELLS:
         raise InputError(f"this asks for about {cells:,} cells, and the limit is {MAX_CELLS:,}")
+
+
+def _check_metric(metric: str | None, suite: Suite) -> None:
+    measured = {name for name, word in (DECLARED_BY | {"macs": "flops"}).items() if word in suite.metrics}
+    measured |= set(suite.metrics) & set(METRICS)
+    if metric is not None and metric not in measured:
+        raise InputError(f"metric: of those that this suite measures, {unknown('metric', metric, measured)}")
+
+
+def _check_claim(claim: Claim, suite: Suite, designs: list[Design]) -> None:
+    _check_metric(claim.metric, suite)
+    swept = [design.point for design in designs if design.label in (claim.arch, claim.against)]
+    for key, value in claim.where.items() if swept else ():
+        values = [point[key] for point in swept if key in point]
+        if not values:
+            raise InputError(f"where: {unknown('axis', key, {name for point in swept for name in point})}")
+        if value not in values:
+            raise InputError(f"where: the sweep never sets {key} to {value!r}")
 
 
 def _check_recipe(design: Design, device: str) -> None:

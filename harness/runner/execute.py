@@ -43,15 +43,17 @@ def execute(source: Source, results: Path, device: str, jobs: int | None, slurm:
     with _locked(folder):
         folder.manifests()  # a damaged one stops the run now rather than after its work
         executor = (
-            SlurmExecutor(source.suite.slurm, device, folder, jobs)
-            if slurm
-            else LocalExecutor(this_machine(device), jobs)
+            SlurmExecutor(source, designs, device, folder, jobs) if slurm else LocalExecutor(this_machine(device), jobs)
         )
         recorder = Recorder(folder, executor.machine, *commit_of(source.folder))
         records: dict[str, Record] = {}
 
         def obtain(stage: str, cells: list[Cell]) -> dict[str, Record]:
             unique = distinct(cells)
+            for cell in unique:
+                displaced = folder.set_aside().record(cell.id)
+                if displaced and cell.state(displaced) == "done" != cell.state(folder.record(cell.id)):
+                    folder.save_record(displaced)
             if due := [cell for cell in unique if cell.state(folder.record(cell.id)) != "done"]:
                 with Bars(stage, due, folder) as bars:
                     executor.run(due, recorder, bars)

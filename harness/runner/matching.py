@@ -38,10 +38,14 @@ def match_size(
     def size_at(units: int) -> int | None:
         try:
             return size(design.model.with_options({vary: units * unit}).checked())
-        except (ValueError, AssertionError, RuntimeError):  # how models, ours and users', refuse a size
+        except Exception:  # users' models refuse a size in every way there is
             return None
 
-    target = size(baseline.model)
+    try:
+        size(design.model)
+        target = size(baseline.model)
+    except Exception as error:
+        raise InputError(f"the model or its baseline cannot be measured: {type(error).__name__}: {error}") from error
     units = nearest(size_at, target, max(1, round(start / unit)))
     matched = Matched(quantity=quantity, option=vary, value=units * unit, target=target, achieved=size_at(units) or 0)
     return replace(design, model=design.model.with_options({vary: units * unit}).checked()), matched

@@ -29,6 +29,19 @@ def _context() -> Any:
     return context
 
 
+def start_server(deaf_to: set[signal.Signals]) -> None:
+    """Start the fork server with some signals blocked, in it and in every worker, unless it is running already."""
+    from multiprocessing import forkserver, resource_tracker
+
+    _context()
+    resource_tracker.ensure_running()  # first, because it unblocks signals
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, deaf_to)
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class Attempt:
     """One fresh process for a cell, or one for each of its ranks."""
 
@@ -40,6 +53,8 @@ class Attempt:
         self.rendezvous = folder.work / f"ranks-{uuid.uuid4().hex}"
         self.workers: dict[Connection, Any] = {}
         context = _context()
+        if context.get_start_method() == "forkserver":
+            start_server({signal.SIGINT})  # Ctrl-C is the runner's to handle, during the server's imports too
         for rank in range(cell.ranks):
             gpu = gpus[rank] if gpus else None
             assignment = Assignment(cell, repeat, rank, gpu, folder, self.rendezvous, dict(os.environ))

@@ -6,8 +6,10 @@ Each job stores its own record, so the launcher may go away: the next `run` find
 import json
 import shlex
 import shutil
+import signal
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import util
@@ -17,16 +19,20 @@ from typing import Any
 import torch
 
 from harness.errors import InputError
+from harness.models.external import load_module
 from harness.runner.cell import Cell, Subject
-from harness.runner.code import PACKAGE
+from harness.runner.code import PACKAGE, code_of
+from harness.runner.designs import Design
 from harness.runner.local import LocalExecutor, Watch
 from harness.runner.machine import this_machine
+from harness.runner.processes import start_server
 from harness.runner.recorder import Recorder
 from harness.store.folder import Folder, atomic, digest
 from harness.store.format import Machine, Measured
-from harness.suite.spec import Slurm
+from harness.suite.load import Source
 
 POLL_S = 2
+FILE_DELAY_S = 15
 LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize is 1001
 
 
@@ -38,6 +44,8 @@ class CellJob:
     recorder: Recorder
 
     def __call__(self) -> None:
+        # Slurm signals every process of a job that it preempts. A worker that died of it would pass for a failed cell.
+        start_server({signal.SIGTERM, signal.SIGUSR2})
         found = this_machine(self.recorder.machine.device)
         if self.cell.kind == "cost" and found.name != self.recorder.machine.name:
             error = f"the node has {found.name}, not {self.recorder.machine.name}; set a partition or a constraint"
@@ -58,10 +66,11 @@ def describe_node(device: str) -> tuple[Machine, str]:
 
 
 class SlurmExecutor:
-    def __init__(self, options: Slurm, device: str, folder: Folder, jobs: int | None) -> None:
+    def __init__(self, source: Source, designs: list[Design], device: str, folder: Folder, jobs: int | None) -> None:
         if util.find_spec("submitit") is None or not shutil.which("sbatch"):
             raise InputError("--slurm needs the `slurm` extra (pip install submitit), and sbatch on the PATH")
-        self.options, self.device, self.jobs = options, device, jobs
+        self.options, self.device, self.jobs = source.suite.slurm, device, jobs
+        self.sources = _read_sources(source, designs, device)
         self.home = folder.work / "slurm"
         self.machine, self.torch_version = self._node()
 
@@ -76,7 +85,7 @@ class SlurmExecutor:
                 raise InputError(f"job {job} is running {cell.title} with older code; wait for it, or scancel it")
             if job not in queue and cell.state(before[cell.id]) != "done":
                 groups.setdefault((cell.threads, cell.ranks, cell.kind == "cost"), []).append(cell)
-        code = self._copy_code(cells) if groups else self.home
+        code = self._code() if groups else self.home
         for (threads, ranks, alone), group in groups.items():
             executor = self._executor(threads * ranks, ranks, alone, code)
             for first in range(0, len(group), LARGEST_ARRAY):
@@ -85,6 +94,10 @@ class SlurmExecutor:
                 ledger |= {cell.id: (job.job_id, digest(cell.code)) for cell, job in zip(array, jobs, strict=True)}
                 self._save("jobs.json", ledger)
 
+        def stored(cell: Cell) -> bool:
+            record = recorder.folder.record(cell.id)
+            return record != before[cell.id] or cell.state(record) == "done"
+
         waiting = list(cells)
         while waiting:
             watch({cell.id: (cell, 0.0) for cell in waiting})
@@ -92,8 +105,7 @@ class SlurmExecutor:
             queue = _queue()  # not sacct, which needs an accounting database and without one never sees a job end
             for cell in [cell for cell in waiting if ledger.get(cell.id, (None,))[0] not in queue]:
                 waiting.remove(cell)
-                record = recorder.folder.record(cell.id)
-                if record == before[cell.id] and cell.state(record) != "done":
+                if not _appears(partial(stored, cell), recorder.folder.path / "cells"):
                     error = f"Slurm job {ledger[cell.id][0]} was cancelled or died; its log is in .work/slurm"
                     recorder.save(cell, Measured(status="failed", error=error), 0)
 
@@ -106,12 +118,12 @@ class SlurmExecutor:
             )
             while job.job_id in _queue():
                 time.sleep(POLL_S)
+            if not _appears(job.paths.result_pickle.exists, job.paths.folder):
+                raise InputError(f"a trial job ended without a result; see {job.paths.stderr}")
             try:
-                machine, version = job.result() if job.paths.result_pickle.exists() else (None, None)
+                machine, version = job.result()
             except Exception as error:
                 raise InputError(f"a trial job failed on the cluster: {error}") from error
-            if machine is None:
-                raise InputError(f"a trial job ended without a result; see {job.paths.stderr}")
             self._save(name, known := [machine.model_dump(), version])
         return Machine(**known[0]), known[1]
 
@@ -135,15 +147,13 @@ class SlurmExecutor:
         )
         return executor
 
-    def _copy_code(self, cells: list[Cell]) -> Path:
-        """Copy archbench and the user's files as they are now, so that later edits cannot reach a queued job."""
-        copy = self.home / f"code-{time.time_ns()}"
-        shutil.copytree(PACKAGE, copy / "harness", ignore=shutil.ignore_patterns("__pycache__"))
-        folder = cells[0].code_folder
-        for name in {*cells[0].plugins, *(name for cell in cells for name in cell.code)}:
-            if not name.startswith("harness/") and _travels(name, folder):
-                (copy / "user" / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(folder / name, copy / "user" / name)
+    def _code(self) -> Path:
+        """The files as they were at launch, on disk, where later edits cannot reach a queued job."""
+        copy = self.home / f"code-{digest({name: text.hex() for name, text in self.sources.items()})}"
+        for name, text in self.sources.items():
+            if not (copy / name).exists():
+                with atomic(copy / name) as file:
+                    file.write(text)
         return copy
 
     def _load(self, name: str) -> Any:
@@ -152,6 +162,24 @@ class SlurmExecutor:
     def _save(self, name: str, value: Any) -> None:
         with atomic(self.home / name) as file:
             file.write(json.dumps(value).encode())
+
+
+def _read_sources(source: Source, designs: list[Design], device: str) -> dict[str, bytes]:
+    """archbench, and the user's files under the suite's folder, by their paths in a copy."""
+    plugins = [load_module(plugin, source.folder).__name__ for plugin in source.suite.plugins]
+    used = {*code_of(plugins, source.folder), *(name for design in designs for name in design.model.code(device))}
+    files = {f"harness/{path.relative_to(PACKAGE).as_posix()}": path for path in PACKAGE.rglob("*.py")}
+    files |= {f"user/{name}": source.folder / name for name in used - set(files) if _travels(name, source.folder)}
+    return {name: path.read_bytes() for name, path in files.items()}
+
+
+def _appears(found: Callable[[], bool], folder: Path) -> bool:
+    """Whether a finished job's file turns up. A network file system may take some seconds to show it."""
+    deadline = time.monotonic() + FILE_DELAY_S
+    while not found() and time.monotonic() < deadline:
+        time.sleep(POLL_S)
+        list(folder.glob("*"))  # listing a folder refreshes what is cached of it
+    return found()
 
 
 def _travels(name: str, folder: Path) -> bool:

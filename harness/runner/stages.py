@@ -3,6 +3,8 @@
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from harness.errors import InputError
 from harness.models.presets import PRESETS
@@ -12,7 +14,7 @@ from harness.runner.designs import Design, cost_model
 from harness.runner.identity import CellMaker, task_fields
 from harness.store.folder import finite
 from harness.store.format import CellRef, Manifest, Matched, Record, Role, Tuned, Variant
-from harness.store.provenance import now, without_paths
+from harness.store.provenance import now
 from harness.suite.load import blame
 from harness.suite.options import with_defaults
 from harness.suite.spec import COST_METRICS, COUNT_METRICS
@@ -160,10 +162,9 @@ class Study:
         costed = self._at_cost_shape(design)
         shape = {name: value for name, value in (suite.cost.model_extra or {}).items() if name in design.model.takes()}
         shape |= {"batch": costed.train.batch, "context": costed.model.geometry.context, "threads": self.threads}
-        paths = {f"task.{name}" for name in design.task.path_options} if design.task else set()
         return Variant(
             arch=design.label,
-            point={key: without_paths(str(value)) if key in paths else value for key, value in design.point.items()},
+            point={key: _shown(design, key) for key in design.point},
             baseline=design.baseline,
             preset=design.preset,
             cite=list(PRESETS[design.preset].cite) if design.preset else [],
@@ -182,6 +183,16 @@ class Study:
                 for role, cell in entry.cells
             ],
         )
+
+
+def _shown(design: Design, key: str) -> Any:
+    """A point's value. An absolute path is private, so its last part and the data's hash stand for it."""
+    value = design.point[key]
+    if design.task and key.removeprefix("task.") in design.task.path_options:
+        paths = [Path(str(item)) for item in (value if isinstance(value, list) else [value])]
+        if any(path.is_absolute() for path in paths):
+            return f"{', '.join(path.name for path in paths)} ({design.task.data['sha256'][:8]})"
+    return value
 
 
 def _at_rate(design: Design, lr: float) -> Design:

@@ -17,7 +17,8 @@ import torch.distributed as dist
 
 from harness.models.external import load_plugins
 from harness.runner.cell import Cell
-from harness.runner.measure.setting import Setting, keep_freed_memory
+from harness.runner.measure.setting import Setting, settle_process
+from harness.store.fingerprint import changed_files
 from harness.store.folder import Folder
 from harness.store.format import Measured
 from harness.store.provenance import without_paths
@@ -54,6 +55,8 @@ def work(assignment: Assignment, pipe: Connection) -> None:
 
     cell = assignment.cell
     try:
+        if changed := changed_files(cell.code, cell.code_folder):
+            raise RuntimeError(f"{changed[0]} was edited after this run began; run the suite again")
         measurer = importlib.import_module(f"harness.runner.measure.{MEASURERS[cell.kind]}")
         load_plugins(cell.plugins, cell.code_folder)
         setting = Setting(_enter_device(assignment), assignment.folder, assignment.repeat, progress)
@@ -68,8 +71,7 @@ def work(assignment: Assignment, pipe: Connection) -> None:
 
 def _enter_device(assignment: Assignment) -> torch.device:
     cell = assignment.cell
-    torch.set_num_threads(cell.threads)
-    keep_freed_memory()
+    settle_process(cell.threads)
     device = torch.device("cpu") if assignment.gpu is None else torch.device("cuda", assignment.gpu)
     if device.type == "cuda":
         torch.cuda.set_device(device)

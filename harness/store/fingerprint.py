@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from harness.store.folder import digest
-from harness.store.format import Record
 
 HARNESS_ROOT = Path(__file__).parents[2]
 
@@ -23,15 +22,16 @@ def fingerprints(files: Iterable[Path], roots: list[Path], follow: Callable[[Pat
             for level, dotted in imports:
                 for root in file.parents[level - 1 : level] if level else roots:
                     target = root.joinpath(*dotted.split("."))
-                    candidates = (target.with_name(f"{target.name}.py"), target / "__init__.py")
+                    packages = [target, *target.parents[: dotted.count(".")]]
+                    candidates = [target.with_name(f"{target.name}.py"), *(p / "__init__.py" for p in packages)]
                     pending += [path for path in candidates if path.is_file() and follow(path)]
     return found
 
 
-def changed_files(record: Record, suite_folder: Path) -> list[str]:
-    """Those of a record's source files that can be found here, and have changed."""
-    paths = {key: (HARNESS_ROOT if key.startswith("harness/") else suite_folder) / key for key in record.code}
-    return [key for key, path in paths.items() if path.is_file() and _parse(path)[0] != record.code[key]]
+def changed_files(code: dict[str, str], suite_folder: Path) -> list[str]:
+    """Those of a cell's source files that can be found here, and have changed."""
+    paths = {key: (HARNESS_ROOT if key.startswith("harness/") else suite_folder) / key for key in code}
+    return [key for key, path in paths.items() if path.is_file() and _parse(path)[0] != code[key]]
 
 
 def _parse(file: Path) -> tuple[str, list[tuple[int, str]]]:

@@ -14,7 +14,7 @@ from typing import IO, Any, TypeVar
 from pydantic import ValidationError
 
 from harness.errors import InputError
-from harness.store.format import FORMAT, Manifest, Record
+from harness.store.format import FINISHED, FORMAT, Manifest, Record
 
 File = TypeVar("File", Record, Manifest)
 
@@ -51,7 +51,14 @@ class Folder:
         return Results(manifests, {cell: record for cell in listed if (record := self.record(cell))})
 
     def save_record(self, record: Record) -> None:
+        """A failure does not cost a finished record: that is set aside, in case its code comes back."""
+        old = self.record(record.id) if record.status not in FINISHED else None
+        if old and old.status in FINISHED:
+            self.set_aside().save_record(old)
         _write(self._record_path(record.id), record)
+
+    def set_aside(self) -> "Folder":
+        return Folder(self.work / "displaced")
 
     def save_manifest(self, manifest: Manifest) -> None:
         """Write the manifest, unless nothing but its date would change."""

@@ -38,5 +38,6 @@ def commit_of(folder: Path) -> tuple[str | None, bool | None]:
 def without_paths(message: str) -> str:
     """An error message with each absolute path cut to its last part."""
     for folder in sorted({sys.prefix, str(Path.cwd()), str(Path.home())} - {"/"}, key=len, reverse=True):
-        message = message.replace(f"{folder}/", "/")  # these may hold spaces, which end the pattern below
-    return re.sub(r"""(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][^\s/\\'"]+)*[/\\](?=\w)""", "", message)
+        message = message.replace(folder, "")  # these may hold spaces, which end a path that has no quotes
+    message = re.sub(r"""(['"])(?:[A-Za-z]:)?[/\\](?:[^'"\n]*[/\\])?""", r"\1", message)
+    return re.sub(r"""(?<![\w.>])(?:[A-Za-z]:)?(?:[/\\][^\s/\\'"]+)*[/\\](?=\S)""", "", message)

@@ -1,5 +1,6 @@
 """Find a suite, read it, and say exactly what is wrong with it."""
 
+import json
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -72,7 +73,7 @@ def load_suite(suite: SuiteLike, name: str | None = None) -> Source:
         folder, origin = Path.cwd(), suite_name(suite, name)
         fields = suite.model_dump(exclude_unset=True) if isinstance(suite, Suite) else dict(suite)
     with blame(origin):
-        parsed = validate(Suite, fields)
+        parsed = validate(Suite, json.loads(json.dumps(fields, default=_plain)))
         _check_references(parsed)
     return Source(parsed, suite_name(suite, name), folder, origin)
 
@@ -116,6 +117,15 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError("not UTF-8 text; save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"not valid TOML: {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    """A suite is plain data, but one built in Python may hold paths, ranges and NumPy's numbers."""
+    if isinstance(value, Path | range):
+        return str(value) if isinstance(value, Path) else list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise InputError(f"{value} is a {type(value).__name__}; a suite holds only text, numbers, lists and tables")
 
 
 def _keys(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:

@@ -2,14 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 
 from harness.errors import InputError, unknown
 from harness.registry import options_of
 from harness.suite.load import explain
+from harness.suite.spec import refuse_stray_booleans
 
 Part = Callable[..., Any]
 
@@ -56,4 +57,5 @@ def without_defaults(parts: list[Part], given: Mapping[str, Any]) -> dict[str, A
 def _adapter(part: Part, name: str) -> TypeAdapter[Any]:
     annotation = options_of(part)[name].annotation
     annotation = Any if annotation is inspect.Parameter.empty else annotation
-    return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
+    strict = BeforeValidator(partial(refuse_stray_booleans, annotation=annotation))
+    return TypeAdapter(Annotated[annotation, strict], config=ConfigDict(allow_inf_nan=False))

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from harness.suite.claims import Analysis, Claim
+from harness.suite.limits import MAX_EVALS, MAX_PROCESSES, MAX_THREADS
 
 COUNT_METRICS = ("params", "flops")
 COST_METRICS = ("memory", "throughput")
@@ -16,8 +17,21 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
+def refuse_stray_booleans(value: Any, annotation: Any) -> Any:
+    """pydantic would read `true` as the number 1."""
+    stray = any(isinstance(item, bool) for item in (value if isinstance(value, list | tuple) else [value]))
+    if stray and annotation is not Any and "bool" not in str(annotation):
+        raise ValueError("true and false are not numbers")
+    return value
+
+
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        return refuse_stray_booleans(value, cls.model_fields[str(info.field_name)].annotation)
 
 
 class Train(Table):
@@ -49,7 +63,7 @@ class Train(Table):
     """Applies to the training loss alone."""
     accumulate: int = Field(1, gt=0)
     """Micro-batches that each rank splits its share of a batch into."""
-    ranks: int = Field(1, gt=0)
+    ranks: int = Field(1, gt=0, le=MAX_PROCESSES)
     """Data-parallel processes for one cell, at the same global batch and data order."""
     precision: Literal["fp32", "bf16"] = "fp32"
     """`bf16` is autocast; weights and optimiser stay in fp32."""
@@ -57,9 +71,9 @@ class Train(Table):
     """Run the model through `torch.compile`."""
     cuda_graph: bool = False
     """Replay each step as one CUDA graph. Needs a GPU and batches of one shape."""
-    threads: int = Field(1, gt=0)
+    threads: int = Field(1, gt=0, le=MAX_THREADS)
     """CPU threads of a training cell."""
-    evals: int = Field(6, gt=0)
+    evals: int = Field(6, gt=0, le=MAX_EVALS)
     """Times that validation and the gain probe run, evenly spread, besides step 0."""
     eval_examples: int = Field(128, gt=0)
     """Size of the fixed validation set, spread over the validation split."""
@@ -80,9 +94,9 @@ class Cost(Table):
     """By default, the recipe's."""
     context: int | None = Field(None, gt=0)
     """By default, the task's."""
-    threads: int | None = Field(None, gt=0)
+    threads: int | None = Field(None, gt=0, le=MAX_THREADS)
     """CPU threads; by default, every core that the process may use."""
-    processes: int = Field(3, gt=0)
+    processes: int = Field(3, gt=0, le=MAX_PROCESSES)
     """Fresh processes per architecture: the sample behind each interval."""
     repeats: int = Field(5, gt=0)
     """Least number of timed steps per process, interleaved with the baseline's."""

@@ -10,6 +10,7 @@ from harness.tasks.base import Task
 from harness.train.checkpoint import Checkpoint
 from harness.train.history import History
 from harness.train.schedule import learning_rate
+from harness.train.seeds import seed_step
 from harness.train.step import Stepper
 
 READ_BACK_EVERY = 25  # steps; in between, losses stay on the device and the host runs ahead
@@ -37,7 +38,7 @@ def train(
     for step in range(start + 1, recipe.steps + 1):
         # Batches and dropout depend on the seed and the step alone: not on the model, an evaluation or a resume.
         batch = task.train_batch(np.random.default_rng([seed, step]), recipe.batch)
-        _seed_dropout(stepper.device, [seed, step, stepper.rank + 1])
+        seed_step(stepper.device, [seed, step, stepper.rank + 1])
         unread.append(stepper.step(batch, learning_rate(recipe, step)))
         progress(step / recipe.steps)
 
@@ -55,10 +56,3 @@ def train(
             checkpoint.save(stepper, step, history.curves)
             saved_at = time.monotonic()
     return None
-
-
-def _seed_dropout(device: torch.device, entropy: list[int]) -> None:
-    seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)

@@ -4,12 +4,16 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from harness.errors import InputError
 from harness.suite.spec import Train
 
 
 def make_optimizers(model: nn.Module, recipe: Train, vocab: int, device: torch.device) -> list[Optimizer]:
     mixing = {getattr(module, name) for module in model.modules() for name in getattr(module, "static_mixing", ())}
     hidden = _hidden_matrices(model, vocab) if recipe.optimizer == "muon" else set()
+
+    if recipe.optimizer == "muon" and not hidden:
+        raise InputError("Muon updates hidden nn.Linear layers, and this model has none; use adamw")
 
     def decays(parameter: nn.Parameter) -> bool:
         if recipe.decay == "all":

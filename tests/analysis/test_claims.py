@@ -4,7 +4,7 @@ from pydantic import ValidationError
 from harness.analysis.claims import FAILS, HOLDS, OPEN, judge
 from harness.analysis.study import Study
 from harness.analysis.verdicts import against_baseline
-from harness.suite.claims import Claim
+from harness.suite.claims import Analysis, Claim
 from tests.analysis.synthetic import GPU, Suite, claim
 
 
@@ -113,3 +113,9 @@ def test_where_picks_the_point():
     assert outcome(suite, where={"model": {"depth": 8}}, **fields) == HOLDS
     for where in ({"model.depth": 9}, {"model.dept": 8}):
         assert findings(suite, where=where, **fields)[0].reason == "not measured"
+
+
+@pytest.mark.parametrize(("shift", "expected"), [(-0.015, HOLDS), (0.015, FAILS)])
+def test_a_sure_advantage_inside_the_margin_is_still_better(shift, expected):
+    suite = Suite(analysis=Analysis(margin=0.02)).arch("a", [1, 2, 3]).arch("b", [1 + shift, 2.0001 + shift, 3 + shift])
+    assert outcome(suite, test="better", against="a") == expected

@@ -1,6 +1,7 @@
 import pytest
 
 from harness.analysis.compare import compare
+from harness.report.gate import gate_summary
 from tests.analysis.synthetic import CPU, GPU, OTHER_CPU, Suite
 
 
@@ -44,7 +45,7 @@ def test_what_cannot_be_compared_is_listed_and_passes():
     gate = compare(new.results(), run().results())
     assert not gate.failed
     assert {check.what for check in gate.having("not compared")} == {"test_loss", "step_ratio", "inference_ratio"}
-    assert "other hardware" in gate.markdown
+    assert "other hardware" in gate_summary(gate)
 
 
 def test_the_same_machine_is_preferred_to_a_newer_one():
@@ -61,8 +62,8 @@ def test_old_failures_pass_and_new_ones_do_not():
 def test_nothing_compared_fails():
     gate = compare(Suite().arch("a", [2]).results(), Suite().arch("a").count().results())
     assert gate.failed
-    assert "Nothing could be compared" in gate.markdown
+    assert "Nothing could be compared" in gate_summary(gate)
 
 
 def test_labels_stay_text():
-    assert r"\<b\>\|\@team" in compare(run(label="<b>|@team").results(), run().results()).markdown
+    assert r"\<b\>\|\@team" in gate_summary(compare(run(label="<b>|@team").results(), run().results()))

@@ -86,6 +86,14 @@ def test_the_seeds_asked_for_resolve_four_times_in_five():
     assert seeds_needed(estimate([-1, 0, 1]), None, 0.05) is None
 
 
+@pytest.mark.parametrize(("mean", "spread"), [(0.0, 0.02), (0.001, 0.03), (0.012, 0.03)])
+def test_seeds_needed_with_a_margin_resolve_four_times_in_five(mean, spread):
+    seeds = seeds_needed(estimate([mean - spread, mean, mean + spread]), 0.02, 0.01)
+    draws = np.random.default_rng(0).normal(mean, spread, (4000, seeds))
+    low, high = stats.ttest_1samp(draws, 0, axis=1).confidence_interval(0.99)
+    assert np.mean((low > 0) | (high < 0) | ((low > -0.02) & (high < 0.02))) == pytest.approx(0.8, abs=0.05)
+
+
 def test_the_four_verdicts_are_paired():
     suite = Suite(analysis=Analysis(margin=0.05)).arch("base", [1, 2, 3])
     suite.arch("down", [0.8, 1.81, 2.8]).arch("up", [1.2, 2.21, 3.2]).arch("same", [1.01, 2.011, 3.01])

@@ -118,10 +118,10 @@ def test_denseformer_and_its_skip_path(stack, x, dilation, period):
 
     start = torch.ones((), dtype=torch.float64, requires_grad=True)
     outputs, averages = denseformer(wiring, start, dilation, period, lambda _, h: h + 0)
-    forward = [torch.autograd.grad(average, start, retain_graph=True)[0] for average in averages[1:]]
+    forward = [torch.autograd.grad(average, start, retain_graph=True)[0] for average in averages]
     path = wiring.skip_path(x)
     assert_close(path.prefix.flatten(), torch.stack(forward))
-    assert_close(path.suffix.flatten(), torch.stack(torch.autograd.grad(averages[-1], outputs[1:])))
+    assert_close(path.suffix.flatten(), torch.stack(torch.autograd.grad(averages[-1], outputs)))
 
 
 def check_streams(wiring, x, maps):

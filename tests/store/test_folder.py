@@ -69,5 +69,6 @@ def test_an_id_cannot_steer_a_path(folder):
         folder.record("../abc")
 
 
-def test_messages_lose_their_paths():
-    assert without_paths("no file '/home/someone/work/x.py' for 3/4") == "no file 'x.py' for 3/4"
+@pytest.mark.parametrize("path", ["'/home/someone/work/x.py'", "'/mnt/Some One/my data/x.py'", "/home/someone/.x.py"])
+def test_messages_lose_their_paths(path):
+    assert without_paths(f"no {path} for 3/4") in ("no 'x.py' for 3/4", "no .x.py for 3/4")

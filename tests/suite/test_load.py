@@ -3,6 +3,7 @@ import pytest
 from harness import InputError
 from harness.suite.load import built_in_suites, load_suite
 
+CLAIM = "[[claim]]\ntext = ''\nsource = ''\nscale = ''\narch = 'a'\ntest = 'above'\nthreshold = 1\n"
 ARCH = "\n[arch.a]\npreset = 'mhc'\n"
 
 
@@ -45,6 +46,14 @@ ARCH = "\n[arch.a]\npreset = 'mhc'\n"
         ("[arch.a]\nfactory = 'mine.py:build'\noptions = { hiden = 1 }", ["arch.a", "'hidden'"]),
         ("title = 'no architectures'", ["arch", "required"]),
         ("title = ", ["TOML"]),
+        ("[analysis]\nmetric = 'test_los'" + ARCH, ["analysis", "'test_loss'"]),
+        (ARCH + CLAIM + "metric = 'gain_backward'", ["claim.0", "gain_backward"]),
+        (ARCH + CLAIM + "metric = 'params'\nwhere = { model.depth = 3 }", ["claim.0", "model.depth"]),
+        ("[train]\nlr = true" + ARCH, ["train.lr", "not numbers"]),
+        ("[train]\nranks = 5000" + ARCH, ["train.ranks", "256"]),
+        (ARCH + "depth = true", ["arch.a", "depth", "not numbers"]),
+        (ARCH + "backbone = 2020-01-01", ["2020-01-01", "date"]),
+        ("[arch.gmlp-small]\nwidth = 16", ["arch.gmlp-small", "needs a preset"]),
         pytest.param("#" * 1_000_001, ["1,000,000 bytes"], id="huge"),
     ],
 )

@@ -128,7 +128,7 @@ def is_free(operator: Any) -> bool:
         return operator.namespace in ("prim", "profiler")
     name = operator._opname
     plain = getattr(torch.ops.aten, name.removesuffix("_"), operator.overloadpacket)  # in-place forms often lack tags
-    tags = {tag for overload in plain.overloads() for tag in getattr(plain, overload).tags}
+    tags = {tag for overload in plain.overloads() for tag in getattr(plain, overload).tags} | {*operator.tags}
     return operator.is_view or bool(_FREE_TAGS & tags) or bool(_FREE.fullmatch(stem(name)))
 
 

@@ -56,7 +56,7 @@ class DenseFormer(Wiring):
             history.append(x)
             if str(i) in self.averages:
                 x = self.averages[str(i)](history)
-        return x
+        return self.tap(x) if str(len(self.blocks)) in self.averages else x
 
     def depth_weights(self) -> Tensor:
         """The matrix a, [L + 1, L + 1]."""
@@ -71,4 +71,5 @@ class DenseFormer(Wiring):
         a = self.depth_weights()
         eye = torch.eye(len(a), dtype=a.dtype)
         slopes = torch.linalg.solve_triangular(eye - eye.roll(1, 0).tril() @ a, a, upper=False, left=False)
-        return SkipPath(slopes[1:, 0, None, None, None], slopes[-1, 1:, None, None, None], unit="block")
+        # Entry l is dY_l/dX_0 and dY_L/dX_l, from the embedding (l = 0) on.
+        return SkipPath(slopes[:, 0, None, None, None], slopes[-1, :, None, None, None], unit="state")

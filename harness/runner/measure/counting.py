@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from harness.metrics.flops import count_flops
 from harness.metrics.params import count_params
-from harness.models.external import build_any
+from harness.models.external import build_any, reload_users_code
 from harness.models.geometry import Geometry
 from harness.runner.cell import Cell
 from harness.runner.measure.setting import Setting
@@ -41,7 +41,8 @@ def on_meta_or_cpu(
             built = build_any(model, geometry, 0, folder)
         inputs = tuple(one.expand(batch, *one.shape[1:]).to("meta").contiguous() for one in geometry.example(1).inputs)
         return count(built, inputs)
-    except (RuntimeError, NotImplementedError, TypeError):
+    except (RuntimeError, TypeError):
         if "factory" not in model and "huggingface" not in model:
             raise
+    reload_users_code()  # it may have cached tensors of the meta device
     return count(build_any(model, geometry, 0, folder), geometry.example(batch).inputs)

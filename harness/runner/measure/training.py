@@ -107,7 +107,8 @@ class Run:
         model.eval()
         if "stability" in self.cell.metrics and (stability := measure_stability(model, batch, _mean_loss)):
             details["stability"] = stability
-            values["jacobian_norm"] = torch.tensor(stability["jacobian_norm"]).max().item()
+            norms = stability["jacobian_norm"]  # the last is that of the identity, and would hide a vanishing stack
+            values["jacobian_norm"] = torch.tensor(norms[:-1] or norms).max().item()
         for name in sorted(set(self.cell.metrics) & set(METRICS)):
             values[name] = float(METRICS[name](model, batch))
         return values, details
