@@ -76,7 +76,7 @@ class Architecture:
             return build_any(self.given, self.geometry, 0, self.folder)
 
     def _parts(self) -> list[Any]:
-        structure = {name: self.options[name] for name in ("block", "wiring") if name in self.options}
+        structure: Json = {name: self.options[name] for name in ("block", "wiring") if name in self.options}
         backbone = {name: str(value) for name, value in self.options.items() if name == "backbone"}
         return parts_of(check_options([Site], structure) | backbone, self.geometry)
 

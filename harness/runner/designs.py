@@ -127,7 +127,7 @@ class _Expander:
         if preset:
             # The structure comes first, because it decides which other options there are.
             layered = PRESETS[preset].options | self.suite.model | swept | own
-            structure = {name: layered[name] for name in ("backbone", "wiring", "block") if name in layered}
+            structure: Json = {name: layered[name] for name in ("backbone", "wiring", "block") if name in layered}
             model = Architecture(structure, geometry, self.folder)
             shared = layered
         else:

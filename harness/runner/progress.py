@@ -53,9 +53,7 @@ class Bars:
         self.finished += 1
         record = self.folder.record(cell.id)
         assert record is not None
-        left_s = self.bars.tasks[0].time_remaining
-        pace = f"{record.provenance.seconds:.0f} s" + (
-            f"; about {left_s / 60:.0f} min left" if (left_s or 0) > 60 else ""
-        )
+        left_s = self.bars.tasks[0].time_remaining or 0
+        pace = f"{record.provenance.seconds:.0f} s" + (f"; about {left_s / 60:.0f} min left" if left_s > 60 else "")
         cause = f": {record.error}" if record.error else ""
         console.print(f"[{self.finished}/{self.total}] {cell.title}: {record.status} ({pace}){cause}")

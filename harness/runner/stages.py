@@ -131,7 +131,7 @@ class Study:
                 losses[i][lr] = tuning.validation_loss([records.get(cell.id) for cell in cells])
                 entry.tuned = tuning.choose(losses[i])
             decided = {i: e.tuned for i, e in enumerate(self.entries) if e.tuned and not e.undecided}
-            wanted = [(i, lr) for i, tuned in decided.items() if (lr := tuning.next_rate(tuned))]
+            wanted = [(i, rate) for i, tuned in decided.items() if (rate := tuning.next_rate(tuned))]
         for entry in self.entries:
             if entry.tuned and entry.tuned.chosen:
                 entry.design = _at_rate(entry.design, entry.tuned.chosen)

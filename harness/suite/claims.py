@@ -22,9 +22,9 @@ class Analysis(BaseModel):
 
     metric: str | None = None
     """The score that verdicts are about; by default `test_loss`, or `val_loss` where there is no test split."""
-    margin: float | None = Field(None, gt=0)
+    margin: float | None = Field(default=None, gt=0)
     """Differences smaller than this, in the metric's unit, count as equivalent."""
-    alpha: float = Field(0.05, gt=0, lt=1)
+    alpha: float = Field(default=0.05, gt=0, lt=1)
     """The rate of false verdicts allowed over one table."""
 
 
@@ -51,7 +51,7 @@ class Claim(BaseModel):
     """`better` and `equivalent` judge the paired difference; the others, the value, or its ratio to `against`."""
     threshold: float | None = None
     """For `above` and `below`."""
-    tolerance: float | None = Field(None, ge=0)
+    tolerance: float | None = Field(default=None, ge=0)
     """For `near`, the distance allowed from `published`; for `equivalent`, the margin."""
     where: dict[str, Any] = {}
     """The point of the sweep at which the claim is tested."""

@@ -58,4 +58,5 @@ def _adapter(part: Part, name: str) -> TypeAdapter[Any]:
     annotation = options_of(part)[name].annotation
     annotation = Any if annotation is inspect.Parameter.empty else annotation
     strict = BeforeValidator(partial(refuse_stray_booleans, annotation=annotation))
-    return TypeAdapter(Annotated[annotation, strict], config=ConfigDict(allow_inf_nan=False))
+    checked: Any = Annotated[annotation, strict]
+    return TypeAdapter(checked, config=ConfigDict(allow_inf_nan=False))

@@ -37,33 +37,33 @@ class Table(BaseModel):
 class Train(Table):
     """The recipe."""
 
-    steps: int = Field(300, gt=0)
+    steps: int = Field(default=300, gt=0)
     """Optimiser steps."""
-    batch: int = Field(8, gt=0)
+    batch: int = Field(default=8, gt=0)
     """Examples per step, over all micro-batches and ranks."""
-    lr: float = Field(3e-3, gt=0)
+    lr: float = Field(default=3e-3, gt=0)
     """Peak learning rate."""
     schedule: Literal["cosine", "constant", "wsd"] = "cosine"
     """What follows the warm-up. `wsd` holds the peak, then falls linearly over the last fifth of the steps."""
-    warmup: int | None = Field(None, ge=0)
+    warmup: int | None = Field(default=None, ge=0)
     """Steps of linear warm-up; by default a tenth of `steps`."""
-    final_lr_ratio: float = Field(0.1, ge=0, le=1)
+    final_lr_ratio: float = Field(default=0.1, ge=0, le=1)
     """Where `cosine` and `wsd` end, as a share of `lr`."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """`muon` updates the hidden linear layers, scaled to AdamW's step size, and leaves the rest to AdamW."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.95)
     """AdamW's moment decays."""
-    weight_decay: float = Field(0.1, ge=0)
+    weight_decay: float = Field(default=0.1, ge=0)
     """Decoupled weight decay."""
     decay: Literal["matrices", "matrices-and-mixing", "all"] = "matrices"
     """Matrices but no static mixing weights (HC's and nanoGPT's rule), those too (DenseFormer's), or everything."""
-    clip: float = Field(1.0, ge=0)
+    clip: float = Field(default=1.0, ge=0)
     """Largest gradient norm; 0 for no clipping."""
     label_smoothing: Fraction = 0.0
     """Applies to the training loss alone."""
-    accumulate: int = Field(1, gt=0)
+    accumulate: int = Field(default=1, gt=0)
     """Micro-batches that each rank splits its share of a batch into."""
-    ranks: int = Field(1, gt=0, le=MAX_PROCESSES)
+    ranks: int = Field(default=1, gt=0, le=MAX_PROCESSES)
     """Data-parallel processes for one cell, at the same global batch and data order."""
     precision: Literal["fp32", "bf16"] = "fp32"
     """`bf16` is autocast; weights and optimiser stay in fp32."""
@@ -71,15 +71,15 @@ class Train(Table):
     """Run the model through `torch.compile`."""
     cuda_graph: bool = False
     """Replay each step as one CUDA graph. Needs a GPU and batches of one shape."""
-    threads: int = Field(1, gt=0, le=MAX_THREADS)
+    threads: int = Field(default=1, gt=0, le=MAX_THREADS)
     """CPU threads of a training cell."""
-    evals: int = Field(6, gt=0, le=MAX_EVALS)
+    evals: int = Field(default=6, gt=0, le=MAX_EVALS)
     """Times that validation and the gain probe run, evenly spread, besides step 0."""
-    eval_examples: int = Field(128, gt=0)
+    eval_examples: int = Field(default=128, gt=0)
     """Size of the fixed validation set, spread over the validation split."""
-    test_examples: int = Field(1024, gt=0)
+    test_examples: int = Field(default=1024, gt=0)
     """Size of the fixed test set, which is scored once, at the end."""
-    checkpoint_every: int | None = Field(None, gt=0)
+    checkpoint_every: int | None = Field(default=None, gt=0)
     """Steps between checkpoints; by default, about once a minute."""
     tensorboard: bool = False
     """Write TensorBoard logs under the results folder's `.work/tensorboard`."""
@@ -90,15 +90,15 @@ class Cost(Table):
 
     model_config = ConfigDict(extra="allow")
 
-    batch: int | None = Field(None, gt=0)
+    batch: int | None = Field(default=None, gt=0)
     """By default, the recipe's."""
-    context: int | None = Field(None, gt=0)
+    context: int | None = Field(default=None, gt=0)
     """By default, the task's."""
-    threads: int | None = Field(None, gt=0, le=MAX_THREADS)
+    threads: int | None = Field(default=None, gt=0, le=MAX_THREADS)
     """CPU threads; by default, every core that the process may use."""
-    processes: int = Field(3, gt=0, le=MAX_PROCESSES)
+    processes: int = Field(default=3, gt=0, le=MAX_PROCESSES)
     """Fresh processes per architecture: the sample behind each interval."""
-    repeats: int = Field(5, gt=0)
+    repeats: int = Field(default=5, gt=0)
     """Least number of timed steps per process, interleaved with the baseline's."""
 
 
@@ -118,9 +118,9 @@ class Tune(Table):
 
     lr: tuple[Annotated[float, Field(gt=0)], ...] = Field(min_length=2)
     """The rates that every architecture tries."""
-    seeds: tuple[Seed, ...] = Field((1000,), min_length=1)
+    seeds: tuple[Seed, ...] = Field(default=(1000,), min_length=1)
     """Seeds for tuning; none may be among the suite's."""
-    extend: int = Field(2, ge=0)
+    extend: int = Field(default=2, ge=0)
     """Rates that may be added, at the grid's own spacing, while the best is at an edge."""
 
 
@@ -129,11 +129,11 @@ class Slurm(Table):
 
     partition: str | None = None
     """By default, the cluster's."""
-    minutes: int = Field(240, gt=0)
+    minutes: int = Field(default=240, gt=0)
     """Time limit of a job. A cell that needs longer is requeued, and resumes from its checkpoint."""
-    requeues: int = Field(10, gt=0)
+    requeues: int = Field(default=10, gt=0)
     """Times that a job may reach its time limit."""
-    cpus: int = Field(1, gt=0)
+    cpus: int = Field(default=1, gt=0)
     """Cores for a cost cell, unless `cost.threads` says otherwise."""
     setup: tuple[str, ...] = ()
     """Shell lines to run first in each job, such as `module load cuda`."""
@@ -177,15 +177,17 @@ class Suite(Table):
     """A paragraph under the heading."""
     baseline: str | None = None
     """The label that the others are compared with; by default, the first."""
-    seeds: tuple[Seed, ...] = Field((0,), min_length=1)
+    seeds: tuple[Seed, ...] = Field(default=(0,), min_length=1)
     """One training run per architecture for each."""
-    metrics: tuple[Annotated[str, AfterValidator(str.lower)], ...] = Field(("params", "flops", "loss"), min_length=1)
+    metrics: tuple[Annotated[str, AfterValidator(str.lower)], ...] = Field(
+        default=("params", "flops", "loss"), min_length=1
+    )
     """Any of `params`, `flops`, `memory`, `throughput`, `loss`, `gain`, `stability`, and your own."""
     plugins: tuple[str, ...] = ()
     """Python files or modules that register mixers, wirings or metrics. They are executed."""
     check_causal: bool = True
     """Test each model for a leak of the future before it trains on a causal task."""
-    timeout_s: float = Field(600, gt=0)
+    timeout_s: float = Field(default=600, gt=0)
     """A worker that makes no progress for this long is stopped, and its cell is a `timeout`."""
     task: Options = {}
     """`kind` (by default `lm`) and that kind's options."""
