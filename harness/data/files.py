@@ -86,7 +86,7 @@ def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator
 def require(package: str, extra: str) -> None:
     """Check for a library that only some data need, without the time it takes to import."""
     if importlib.util.find_spec(package) is None:
-        raise InputError(f"this task needs {package}: pip install 'archbench[{extra}]'")
+        raise InputError(f"this task needs {package}: install archbench's `{extra}` extra")
 
 
 def optional(module: str, extra: str) -> ModuleType:

@@ -47,7 +47,7 @@ _verdict._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 def _check(device: torch.device, dtype: torch.dtype, n: int, d: int) -> str | None:
     if importlib.util.find_spec("triton") is None:
-        return "Triton is not installed; install archbench[triton]"
+        return "Triton is not installed; install archbench's `triton` extra"
     noise = torch.Generator().manual_seed(0)
 
     def normal(*shape: int, std: float = 1.0, dtype: torch.dtype = torch.float32) -> Tensor:
