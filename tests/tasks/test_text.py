@@ -91,7 +91,7 @@ def test_parquet(make, write, tmp_path, prose):
 
 def test_a_missing_library_names_its_extra(make, write, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(InputError, match=r"archbench\[parquet\]"):
+    with pytest.raises(InputError, match="`parquet` extra"):
         make("lm", data=write("a.parquet", "x"))
 
 
