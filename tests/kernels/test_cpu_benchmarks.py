@@ -3,7 +3,8 @@ import subprocess
 import sys
 
 
-def test_a_renamed_benchmark_fails_the_comparison(tmp_path, pytestconfig):
+def test_a_renamed_benchmark_fails_the_comparison(tmp_path, pytestconfig, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or the inner run would switch its benchmarks off
     shutil.copy(pytestconfig.rootpath / "benchmarks" / "conftest.py", tmp_path)
 
     def run(names, option):
