@@ -33,6 +33,7 @@ class Design:
     task: Task | None  # None for a published model that is only counted
     task_options: Json  # with `kind`
     train: Train
+    check_causal: bool
     baseline: int | None = None  # index among the suite's designs
 
     @property
@@ -69,13 +70,17 @@ def expand(source: Source, device: str) -> tuple[list[Design], dict[str, str]]:
         return _link_baselines(designs, suite.baseline_label), left_out
 
 
+def cost_options(design: Design, suite: Suite) -> Json:
+    """Those of the `[cost]` table's model options that the design has."""
+    return {name: value for name, value in (suite.cost.model_extra or {}).items() if name in design.model.takes()}
+
+
 def cost_model(design: Design, suite: Suite) -> Architecture:
     """The design at the suite's `[cost]` shape."""
     geometry = design.model.geometry
     if suite.cost.context and geometry.context:
         geometry = replace(geometry, context=suite.cost.context)
-    options = {name: value for name, value in (suite.cost.model_extra or {}).items() if name in design.model.takes()}
-    return replace(design.model, geometry=geometry).with_options(options).checked()
+    return replace(design.model, geometry=geometry).with_options(cost_options(design, suite)).checked()
 
 
 class _Expander:
@@ -117,7 +122,8 @@ class _Expander:
         with blame(f"arch.{label}"):
             model = self._model(arch, preset, under("model", point), geometry)
             point = {k: v for k, v in point.items() if not k.startswith("model.") or k[6:] in model.takes()}
-            design = Design(label, arch, point, preset, model, task, task_options, train)
+            check_causal = suite.check_causal if arch.check_causal is None else arch.check_causal
+            design = Design(label, arch, point, preset, model, task, task_options, train, check_causal)
             with blame("cost"):
                 cost_model(design, suite)
         return design

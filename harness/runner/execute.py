@@ -50,14 +50,11 @@ def execute(source: Source, results: Path, device: str, jobs: int | None, slurm:
 
         def obtain(stage: str, cells: list[Cell]) -> dict[str, Record]:
             unique = distinct(cells)
-            for cell in unique:
-                displaced = folder.set_aside().record(cell.id)
-                if displaced and cell.state(displaced) == "done" != cell.state(folder.record(cell.id)):
-                    folder.save_record(displaced)
-            if due := [cell for cell in unique if cell.state(folder.record(cell.id)) != "done"]:
+            records.update({cell.id: record for cell in unique if (record := _current(cell, folder))})
+            if due := [cell for cell in unique if cell.state(records.get(cell.id)) != "done"]:
                 with Bars(stage, due, folder) as bars:
                     executor.run(due, recorder, bars)
-            records.update({cell.id: record for cell in unique if (record := folder.record(cell.id))})
+            records.update({cell.id: record for cell in due if (record := folder.record(cell.id))})
             return records
 
         study = Study(CellMaker(source, executor.machine, executor.torch_version), designs, left_out)
@@ -65,6 +62,15 @@ def execute(source: Source, results: Path, device: str, jobs: int | None, slurm:
         folder.save_manifest(study.manifest())  # first, so that an interrupted run can already be reported
         obtain(source.name, final)
     return [record for record in records.values() if record.status not in FINISHED]
+
+
+def _current(cell: Cell, folder: Folder) -> Record | None:
+    """The cell's record, after restoring one that a failure displaced, if its code is back."""
+    record, displaced = folder.record(cell.id), folder.set_aside().record(cell.id)
+    if displaced and cell.state(displaced) == "done" and cell.state(record) != "done":
+        folder.save_record(displaced)
+        return displaced
+    return record
 
 
 def distinct(cells: list[Cell]) -> list[Cell]:

@@ -25,7 +25,8 @@ class CellMaker:
     machine: Machine
     torch_version: str
 
-    def count(self, design: Design, model: Architecture, batch: int) -> Cell:
+    def count(self, design: Design) -> Cell:
+        model, batch = design.model, design.train.batch
         spec, resolved = _model_fields(model)
         subject = Subject(model.given, model.geometry, Train(batch=batch))
         metrics = tuple(name for name in COUNT_METRICS if name in self.source.suite.metrics)
@@ -37,9 +38,8 @@ class CellMaker:
         suite, task, recipe = self.source.suite, design.task, design.train
         assert task is not None
         probes = () if trial else tuple(sorted(set(suite.metrics) - {*COUNT_METRICS, *COST_METRICS, "loss"}))
-        check_causal = suite.check_causal if design.arch.check_causal is None else design.arch.check_causal
         own = {"data": task.data["sha256"], "seed": seed, "device": self.machine.device, "probes": probes}
-        own |= {"trial": trial, "check_causal": check_causal}
+        own |= {"trial": trial, "check_causal": design.check_causal}
         spec, resolved = _model_fields(design.model)
         spec |= {"task": task_fields(design, without_defaults), "train": _recipe(recipe, exclude_defaults=True)}
         resolved |= {"task": task_fields(design, with_defaults), "train": _recipe(recipe)}
@@ -58,7 +58,7 @@ class CellMaker:
             data=finite(task.data),
             seed=seed,
             trial=trial,
-            check_causal=check_causal,
+            check_causal=design.check_causal,
         )
 
     def cost(self, design: Design, baseline: Design | None, threads: int, metrics: tuple[str, ...]) -> Cell:

@@ -10,7 +10,7 @@ from harness.errors import InputError
 from harness.models.presets import PRESETS
 from harness.runner import matching, tuning
 from harness.runner.cell import Cell
-from harness.runner.designs import Design, cost_model
+from harness.runner.designs import Design, cost_model, cost_options
 from harness.runner.identity import CellMaker, task_fields
 from harness.store.folder import finite
 from harness.store.format import CellRef, Manifest, Matched, Record, Role, Tuned, Variant
@@ -141,8 +141,8 @@ class Study:
         costed = self._at_cost_shape(design)
         cells: list[tuple[Role, Cell]] = []
         if set(suite.metrics) & set(COUNT_METRICS):
-            cells.append(("count", maker.count(design, design.model, design.train.batch)))
-            at_cost_shape = maker.count(costed, costed.model, costed.train.batch)
+            cells.append(("count", maker.count(design)))
+            at_cost_shape = maker.count(costed)
             if at_cost_shape.id != cells[0][1].id:
                 cells.append(("cost_count", at_cost_shape))
         if self.trains and not entry.undecided and (entry.tuned is None or entry.tuned.chosen):
@@ -160,7 +160,7 @@ class Study:
     def _variant(self, entry: Entry) -> Variant:
         design, suite = entry.design, self.suite
         costed = self._at_cost_shape(design)
-        shape = {name: value for name, value in (suite.cost.model_extra or {}).items() if name in design.model.takes()}
+        shape = cost_options(design, suite)
         shape |= {"batch": costed.train.batch, "context": costed.model.geometry.context, "threads": self.threads}
         return Variant(
             arch=design.label,
@@ -173,7 +173,7 @@ class Study:
             train=design.train.model_dump(mode="json"),
             data=finite(design.task.data) if design.task else None,
             cost_shape=shape,
-            check_causal=suite.check_causal if design.arch.check_causal is None else design.arch.check_causal,
+            check_causal=design.check_causal,
             matched=entry.matched,
             tuned=entry.tuned,
             cells=[
