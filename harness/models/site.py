@@ -38,7 +38,7 @@ class Site:
     dropout: Probability = 0.0
     stochastic_depth: Probability = 0.0
     layer_scale: Positive | None = None
-    init_std: Positive = 0.02
+    init_std: Positive | Literal["fan-in"] = 0.02
 
     def __post_init__(self) -> None:
         if not self.block:
@@ -47,6 +47,14 @@ class Site:
             raise InputError("norm 'batch' pools statistics over tokens, so it would leak future tokens or padding")
         if self.stochastic_depth and not self.skips:
             raise InputError(f"stochastic_depth needs a skip path, and wiring {self.wiring!r} has none")
+
+    @property
+    def embedding_std(self) -> float:
+        return self.std(1)  # a lookup reads one row
+
+    def std(self, fan_in: int) -> float:
+        """Of weights that sum `fan_in` inputs. With "fan-in" they keep their inputs' variance, at any width."""
+        return fan_in**-0.5 if self.init_std == "fan-in" else self.init_std
 
     def linear(self, inputs: int, outputs: int, *, closes_branch: bool = False) -> nn.Linear:
         layer = nn.Linear(inputs, outputs, bias=self.bias)
@@ -59,7 +67,8 @@ class Site:
         Without skips, small weights would bury the signal under the norms' epsilon, so each layer keeps its variance.
         """
         shrink = math.sqrt(self.depth * len(self.block)) if closes_branch else 1.0
-        std = self.init_std / shrink if self.skips else math.prod(layer.weight.shape[1:]) ** -0.5
+        fan_in = math.prod(layer.weight.shape[1:])
+        std = self.std(fan_in) / shrink if self.skips else fan_in**-0.5
         nn.init.normal_(layer.weight, std=std)
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)

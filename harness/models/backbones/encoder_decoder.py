@@ -31,7 +31,7 @@ class EncoderDecoder(nn.Module):
         self.embedding = nn.Embedding(geometry.vocab, site.width)
         self.scale = math.sqrt(site.width)
         nn.init.normal_(self.embedding.weight, std=1 / self.scale)  # unit variance going in, and in the logits
-        self.positions = Positions(site.positions, site.tokens, site.width, site.init_std)
+        self.positions = Positions(site.positions, site.tokens, site.width, site.embedding_std)
         self.dropout = nn.Dropout(site.dropout)
         self.encoder = stack(replace(site, causal=False, padded=True), "encoder")
         self.encoder_norm = nn.Identity() if self.encoder.ends_normalised else site.normaliser()

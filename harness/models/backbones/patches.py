@@ -39,8 +39,8 @@ class PatchClassifier(nn.Module):
         self.embedding = nn.Conv2d(geometry.channels, site.width, patch, patch, bias=site.bias)
         self.head = nn.Linear(site.width, geometry.vocab)
         site.initialise(self.head)
-        self.class_token = nn.Parameter(torch.randn(site.width) * site.init_std) if class_token else None
-        self.positions = Positions(site.positions, site.tokens, site.width, site.init_std)
+        self.class_token = nn.Parameter(torch.randn(site.width) * site.embedding_std) if class_token else None
+        self.positions = Positions(site.positions, site.tokens, site.width, site.embedding_std)
         self.dropout = nn.Dropout(site.dropout)
         self.stack = stack(site)
         self.norm = nn.Identity() if self.stack.ends_normalised else site.normaliser()

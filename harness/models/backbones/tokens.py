@@ -28,13 +28,14 @@ class LanguageModel(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(geometry.vocab, site.width)
         self.head = nn.Linear(site.width, geometry.vocab, bias=False)
-        nn.init.normal_(self.embedding.weight, std=site.init_std)
-        nn.init.normal_(self.head.weight, std=site.init_std)
+        std = site.std(site.width) if tied else site.embedding_std
+        nn.init.normal_(self.embedding.weight, std=std)
+        nn.init.normal_(self.head.weight, std=site.std(site.width))
         if tied:
             self.head.weight = self.embedding.weight
-        self.positions = Positions(site.positions, site.tokens, site.width, site.init_std)
-        # Sinusoids have unit amplitude, and would drown an embedding of size init_std.
-        self.scale = 1 / site.init_std if site.positions == "sinusoidal" else None
+        self.positions = Positions(site.positions, site.tokens, site.width, std)
+        # Sinusoids have unit amplitude, and would drown a smaller embedding.
+        self.scale = 1 / std if site.positions == "sinusoidal" else None
         self.dropout = nn.Dropout(site.dropout)
         self.stack = stack(site)
         self.norm = nn.Identity() if self.stack.ends_normalised else site.normaliser()
