@@ -103,6 +103,7 @@ def _caption(study: Study, bold: bool) -> str:
         quality,
         conditions.training(entries),
         conditions.fairness(entries) if any(entry.runs for entry in entries) else "",
+        conditions.exposure(entries),
         shape,
         f"Time ratios are to {baseline}." if study.has("step_ratio") else "",
         f"Brackets are {conditions.level(study)} t intervals{means}." if sampled else "",

@@ -11,6 +11,7 @@ MATCHED = {
     "train_flops": "training FLOPs",
     "train_time": "training time",
 }
+OPTIMAL_TOKENS = 20  # per parameter (Hoffmann et al., 2022)
 STATES = {"oom": "ran out of memory", "timeout": "timed out", "failed": "failed", None: "not run yet"}
 
 
@@ -31,7 +32,7 @@ def fairness(entries: list[Entry]) -> str:
 
 
 def training(entries: list[Entry]) -> str:
-    """Seeds, budget, data, depth, rate and hardware."""
+    """Seeds, budget, data, size, initialisation, rate and hardware."""
     trained = [entry for entry in entries if entry.runs]
     if not trained:
         return ""
@@ -48,11 +49,26 @@ def training(entries: list[Entry]) -> str:
         over("task.context") and f"context {over('task.context')}",
         over("model.depth") and f"depth {over('model.depth')} blocks",
         over("model.width") and f"width {over('model.width')}",
+        (init := listed(entry.setting("model.init_std") for entry in trained)) and f"init {init}",
         f"learning rate {span(entry.lr for entry in trained)}",
         listed(entry.setting("train.precision") for entry in trained),
         hardware and f"on {hardware}",
     ]
     return ", ".join(part for part in parts if part) + "."
+
+
+def exposure(entries: list[Entry]) -> str:
+    """How much text the language models saw, by which a reader can tell how undertrained they are."""
+    ratios = [
+        entry.setting("train.steps") * entry.setting("train.batch") * entry.setting("task.context") / params
+        for entry in entries
+        if entry.runs and entry.setting("task.kind") == "lm" and (params := entry.exact("params"))
+    ]
+    if not ratios:
+        return ""
+    short = f", short of the {OPTIMAL_TOKENS} that are compute-optimal for large models, so a ranking may not last"
+    seen = span(float(f"{ratio:.2g}") for ratio in ratios)
+    return f"Training read {seen} tokens per parameter{short * (max(ratios) < OPTIMAL_TOKENS)}."
 
 
 def cost_setting(entry: Entry, option: str) -> int | None:
@@ -121,14 +137,23 @@ def featured(study: Study) -> list[Entry]:
     """
     where = {key: value for claim in reversed(study.claims) for key, value in claim.where.items()}
 
+    chosen: list[Entry] = []
+
+    def cells(entry: Entry) -> set[str]:
+        return {run.id for run in entry.runs.values() if run}
+
     def rank(entry: Entry) -> tuple[float, ...]:
+        named = sum(entry.setting(key) == value for key, value in where.items())
+        new = all(cells(entry) != cells(other) for other in chosen)  # or its curve would hide the other's
         sizes = (entry.variant.point.get(key, 0) for key in ("model.depth", "model.width"))
-        return (any(entry.runs.values()), sum(entry.setting(key) == value for key, value in where.items()), *sizes)
+        return (any(entry.runs.values()), named, new, *sizes)
 
     by_arch = defaultdict(list)
     for entry in study.entries:
         by_arch[entry.arch].append(entry)
-    return [max(reversed(entries), key=rank) for entries in by_arch.values()]
+    for entries in by_arch.values():
+        chosen.append(max(reversed(entries), key=rank))
+    return chosen
 
 
 def points_shown(entries: list[Entry], varying: tuple[str, ...] = ()) -> str:

@@ -19,6 +19,7 @@ from PIL import Image
 from harness.report.cells import MINUS
 from harness.report.document import HeatMaps, Plot, Point
 from harness.report.escape import one_line
+from harness.report.levels import name_levels
 from harness.report.style import DPI, GREY, STYLE, WIDTH_IN, Look, looks, set_ticks, short
 
 LEVEL: dict[str, Any] = {"color": GREY, "lw": 0.6, "ls": (0, (4, 2)), "zorder": 1.8}
@@ -26,6 +27,7 @@ GUIDE: dict[str, Any] = {"color": GREY, "lw": 0.7, "ls": ":"}
 LINE_CHARACTERS = 58  # of the legend's type, across the figure
 LARGEST = 1e80  # an unconstrained gain can pass this, where the arithmetic of a log axis overflows
 MOST_ANNOTATED = 4  # rows of a heat map whose entries are printed
+MOST_UNSATURATED = 8  # rows of a heat map whose colours reach its largest entry
 
 
 def draw(block: Plot | HeatMaps, archs: list[str]) -> tuple[bytes, bytes]:
@@ -81,7 +83,7 @@ def _panels(plot: Plot, look: dict[str, Look]) -> Figure:
         if plot.x_log:
             axes.set_xscale("log")
     for axes, _, points in filled:
-        _levels(axes, points)
+        name_levels(axes, points)
     for axes, _, points in filled:
         set_ticks(axes.yaxis, 5)
         places = sorted({point.x for point in points if isinstance(point.x, int | float)})
@@ -138,35 +140,6 @@ def _pen(look: Look, line: bool, marker: bool) -> dict[str, Any]:
     }
 
 
-def _levels(axes: Axes, points: list[Point]) -> None:
-    """Make room above the level guides, and name each at whichever end is clearer."""
-    low, high = axes.get_ylim()
-    levels = [point for point in points if point.x is None]
-    if axes.get_yscale() == "log" and high / low < 1.02:  # a flat line would be blown up into its rounding noise
-        axes.set_ylim(low / 1.1, high * 1.1)
-    elif axes.get_yscale() == "log" and levels:
-        axes.set_ylim(low, max(high, max(point.y for point in levels) * (high / low) ** 0.12))
-    curves = [(point.x, point.y) for point in points if isinstance(point.x, int | float)]
-    to_axes = axes.transScale + axes.transLimits
-    axes.get_xlim()  # brings the limits up to date
-    spots = to_axes.transform(np.array(curves).reshape(-1, 2))  # [points, 2], each from 0 to 1
-    for level in levels:
-        rise = spots[:, 1] - to_axes.transform((1, level.y))[1]
-        crowd = spots[(rise > 0.01) & (rise < 0.14), 0]
-        x, side = (0.02, "left") if np.sum(crowd < 0.5) < np.sum(crowd > 0.5) else (0.99, "right")
-        axes.annotate(
-            level.arch,
-            (x, level.y),
-            (0, 2),
-            xycoords=axes.get_yaxis_transform(),
-            textcoords="offset points",
-            ha=side,
-            color="#444444",
-            size=6.2,
-            bbox={"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 0.4},
-        )
-
-
 def _legend(figure: Figure, plot: Plot, look: dict[str, Look]) -> None:
     """Below the panels, which keep their size."""
     marks, present = {point.mark for point in plot.points}, {point.arch for point in plot.points}
@@ -213,7 +186,7 @@ def _intervals(plot: Plot, look: dict[str, Look]) -> Figure:
     names = [one_line(p.arch)[:24] + f"\n({note[:30]})" * bool(note) for p, note in zip(dots, notes, strict=True)]
     axes.set_yticks(range(len(dots)), names)
     axes.set(ylim=(len(dots) - 0.5, -0.5), xlabel=plot.y_label, xscale="log" if plot.y_log else "linear")
-    set_ticks(axes.xaxis, 4)
+    set_ticks(axes.xaxis, 6)
     return figure
 
 
@@ -232,8 +205,9 @@ def _heat_maps(maps: HeatMaps) -> Figure:
         known = matrix[np.isfinite(matrix)] if np.isfinite(matrix).any() else np.zeros(1)
         annotated = max(matrix.shape) <= MOST_ANNOTATED and 0.1 <= np.abs(known).max() < 1e15
         # In a large map a few entries, such as a diagonal of ones, would leave the rest white.
+        large = max(matrix.shape) > MOST_UNSATURATED
         aside = np.abs(matrix[np.isfinite(matrix) & (matrix != 0) & ~np.eye(*matrix.shape, dtype=np.bool_)])
-        limit = float(np.quantile(aside, 0.9) if aside.size and not annotated else np.abs(known).max()) or 1.0
+        limit = float(np.quantile(aside, 0.9) if aside.size and large else np.abs(known).max()) or 1.0
         axes.imshow(matrix, cmap=colours, vmin=-limit, vmax=limit, interpolation="none")
         axes.set(xticks=[], yticks=[])
         axes.set_title(title, size=6.3)

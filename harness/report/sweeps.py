@@ -12,6 +12,17 @@ from harness.report.document import Block, Plot, Point, Table
 from harness.report.gain import guides
 from harness.report.training import MOST_SEEDS
 
+AXES = {
+    "model.depth": "Depth (blocks)",
+    "model.width": "Width",
+    "model.streams": "Streams",
+    "model.rounds": "Sinkhorn rounds",
+    "model.init_std": "Deviation of the initial weights",
+    "task.context": "Context (tokens)",
+    "train.lr": "Learning rate",
+    "train.steps": "Steps",
+}
+
 
 def sweep_plots(study: Study) -> list[Block]:
     """One figure per axis, with the other axes held at each architecture's featured point."""
@@ -71,7 +82,10 @@ def _against(study: Study, axis: str, entries: list[Entry], metrics: list[str], 
     name = "sweep_" + escape.slug(axis).replace(".", "_")
     x_log = numeric and min(values) > 0 and max(values) >= 4 * min(values)
     log_panels = tuple(name_of(metric) for metric in metrics if metric in LOG_SCALE)
-    return Plot(name, caption, points, axis, "", x_log, share_y=False, markers=True, notes=notes, log_panels=log_panels)
+    label = AXES.get(axis, axis)
+    return Plot(
+        name, caption, points, label, "", x_log, share_y=False, markers=True, notes=notes, log_panels=log_panels
+    )
 
 
 def scaling_blocks(study: Study) -> list[Block]:
@@ -82,13 +96,15 @@ def scaling_blocks(study: Study) -> list[Block]:
     for fit in fits:
         first = fit.entries[0]
         fixed = [key for key in first.variant.point if len({show(e.variant.point[key]) for e in fit.entries}) == 1]
-        notes = ["extrapolated"] * fit.extrapolated + ["a seed diverged"] * any(e.diverged for e in fit.entries)
+        falls = fit.loss_at(fit.compute[-1]) < fit.loss_at(fit.compute[0])
+        notes = ["extrapolated"] * fit.extrapolated if falls else ["the loss does not fall with size"]
+        notes += ["a seed diverged"] * any(e.diverged for e in fit.entries)
         cells = {
             "Sizes": count(len(fit.entries)),
             "Seeds": count(len(fit.lines)),
-            "Exponent": measured(fit.exponent),
-            "Largest misfit": percent(fit.misfit),
-            "Compute multiplier": measured(fit.multiplier),
+            "Exponent": measured(fit.exponent if falls else None),
+            "Largest misfit": percent(fit.misfit if falls else None),
+            "Compute multiplier": measured(fit.multiplier if falls else None),
             "Notes": words("; ".join(notes)),
         }
         rows.append(row(first, [key for key in fixed if key not in SIZE_KEYS], cells))
@@ -97,7 +113,7 @@ def scaling_blocks(study: Study) -> list[Block]:
             for entry, flops in zip(fit.entries, fit.compute, strict=True):
                 if mean := entry.estimate(loss):
                     points.append(Point("", entry.arch, "dot", flops, mean.value, *(mean.interval or ())))
-                points.append(Point("", entry.arch, "line", flops, fit.loss_at(flops)))
+                points += [Point("", entry.arch, "line", flops, fit.loss_at(flops))] * falls
     keys = list(dict.fromkeys(column for r in rows for column in r.cells if column not in cells))
     for r in rows:
         r.cells = {key: r.cells.get(key, words("")) for key in keys} | r.cells

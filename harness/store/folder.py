@@ -113,7 +113,9 @@ def _write(path: Path, stored: Record | Manifest) -> None:
     fields = stored.model_dump(mode="json", exclude={"checksum"})
     fields["checksum"] = digest(fields)
     # One field to a line: a diff shows which changed, and a long curve does not take a thousand lines.
-    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False, separators=TIGHT)}" for key, value in fields.items())
+    lines = (
+        f"{json.dumps(key)}: {json.dumps(value, allow_nan=False, separators=TIGHT)}" for key, value in fields.items()
+    )
     with atomic(path) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 

@@ -30,7 +30,9 @@ def check_options(parts: list[Part], given: Mapping[str, Any]) -> dict[str, Any]
             for part in takers:
                 checked[name] = _adapter(part, name).validate_python(value)
         except ValidationError as error:
-            raise InputError(f"{name}: {explain(error.errors()[0])}") from error
+            # Of a union's members, a misspelt word is best explained by the one that lists the words.
+            words = [e for e in error.errors() if e["type"] == "literal_error" and isinstance(e["input"], str)]
+            raise InputError(f"{name}: {explain((words or error.errors())[0])}") from error
     for part in parts:
         for name, option in options_of(part).items():
             if option.default is option.empty and name not in given:

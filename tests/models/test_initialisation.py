@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from harness.models.geometry import Geometry
+from harness.models.mixers.mlp import FeedForward
 from harness.models.site import Sublayer
 
 BATCH = Geometry("tokens", 11, context=6, causal=True).example(4)
@@ -79,3 +80,20 @@ def test_streams_separate_and_the_mixing_moves_in_training(tiny, x, wiring):
 def test_a_plain_stack_starts_with_a_signal_of_the_input(tiny):
     x = torch.randn(2, 6, 32)
     assert 0.1 < tiny(wiring="plain", width=32, depth=30).stack(x).std() < 2
+
+
+@pytest.mark.parametrize("width", [32, 256])
+@pytest.mark.parametrize("tied", [False, True])
+def test_fan_in_gives_unit_variance_at_any_width(tiny, width, tied):
+    model = tiny(Geometry("tokens", 200, context=6, causal=True), width=width, init_std="fan-in", tied=tied)
+    x, mlp = torch.randn(500, width), next(m for m in model.modules() if isinstance(m, FeedForward))
+    assert model.head(x).std().item() == pytest.approx(1, rel=0.05)
+    assert mlp.up(x).std().item() == pytest.approx(1, rel=0.05)
+    assert mlp.down(torch.randn(500, 4 * width)).var().item() == pytest.approx(1 / 4, rel=0.1)  # four sublayers
+    assert model.embedding.weight.std().item() == pytest.approx(width**-0.5 if tied else 1, rel=0.05)
+
+
+def test_a_convolutions_fan_in_includes_its_kernel(tiny):
+    model = tiny(width=64, block=("conv",), kernel_size=5, init_std="fan-in")
+    first = next(m for m in model.modules() if isinstance(m, torch.nn.Conv1d))
+    assert first(torch.randn(20, 64, 30)).std().item() == pytest.approx(1, rel=0.05)

@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 from rich.console import Console
 
@@ -11,7 +12,9 @@ from harness.report import formats, paper
 from harness.report.build import build
 from harness.report.cells import MINUS, compact, measured, number
 from harness.report.costs import traffic
+from harness.report.document import BLANK
 from harness.report.index import check_index, write_index
+from harness.report.levels import clearest
 from harness.report.terminal import summary
 from harness.suite.claims import Analysis
 from tests.analysis.synthetic import GPU, Suite, bench, claim, fair, overhead, sweep
@@ -213,3 +216,41 @@ def test_index_gathers_every_verdict(tmp_path):
     assert "(one/README.md)" in text
     assert check_index(suites(1), tmp_path) == []
     assert len(check_index(suites(3), tmp_path)) == 2
+
+
+def test_captions_give_the_initialisation_and_how_little_was_read():
+    suite = Suite().arch("a", [2], model={"init_std": "fan-in"}).count(params=38_400)
+    caption = Report(suite).tables["comparison"].caption
+    assert "init fan-in" in caption
+    assert "read 2 tokens per parameter, short of" in caption  # 300 steps of 8 x 32
+    assert "read 77 tokens per parameter." in Report(Suite().arch("a", [2]).count()).tables["comparison"].caption
+
+
+def test_a_loss_that_rises_with_size_gets_no_power_law():
+    suite = Suite()
+    for label, exponent in (("a", -0.1), ("b", 0.1)):
+        for depth in (1, 2, 4):
+            suite.arch(label, [3 * depth**exponent], {"model.depth": depth}).count(flops=16000 * depth)
+    report = Report(suite)
+    assert report.column("scaling", "Exponent") == ["0.1000", BLANK.text]
+    assert report.column("scaling", "Notes")[1] == "the loss does not fall with size"
+    assert (len(report.points("scaling", "a")), len(report.points("scaling", "b"))) == (3, 0)
+
+
+def test_runs_shared_by_two_labels_are_drawn_once():
+    suite = Suite().arch("a", [2]).arch("b", [3], {"model.rounds": 1}).arch("b", point={"model.rounds": 20})
+    suite.variants[-1].cells.extend(suite.variants[0].cells)
+    assert Report(suite).points("loss", "b")[-1] == (300, 3)
+
+
+@pytest.mark.parametrize(
+    ("curve", "level", "place"),
+    [
+        ([(0, 0), (1, 0)], 0.5, ("right", True)),
+        ([(0, 0), (1, 0.9)], 0.6, ("left", True)),  # it crosses between its two points
+        ([(0, 0.55), (1, 0.55)], 0.5, ("right", False)),
+        ([(0, 0.1), (1, 0.1)], 0.05, ("right", True)),  # there is no room below
+    ],
+)
+def test_a_levels_name_avoids_the_curves(curve, level, place):
+    assert clearest([np.array(curve)], level) == place

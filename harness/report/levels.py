@@ -1,0 +1,51 @@
+"""Name the level guides of a figure, such as a published gain, where no curve runs through the name."""
+
+from itertools import product
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from harness.report.document import Point
+
+NAME_WIDTH, NAME_HEIGHT = 0.46, 0.13  # about, as shares of a panel
+ANCHORS = {"right": 0.99, "left": 0.02, "center": 0.5}
+
+
+def name_levels(axes: Axes, points: list[Point]) -> None:
+    low, high = axes.get_ylim()
+    levels = [point for point in points if point.x is None]
+    if axes.get_yscale() == "log" and high / low < 1.02:  # a flat line would be blown up into its rounding noise
+        axes.set_ylim(low / 1.1, high * 1.1)
+    elif axes.get_yscale() == "log" and levels:
+        axes.set_ylim(low, max(high, max(point.y for point in levels) * (high / low) ** 0.12))
+    axes.get_xlim()  # brings the limits up to date
+    to_panel = axes.transScale + axes.transLimits
+    curves = [to_panel.transform(line.get_xydata()) for line in axes.lines if line.get_transform() is axes.transData]
+    for level in levels:
+        side, above = clearest(curves, to_panel.transform((1, level.y))[1])
+        axes.annotate(
+            level.arch,
+            (ANCHORS[side], level.y),
+            (0, 1.5 if above else -2),
+            xycoords=axes.get_yaxis_transform(),
+            textcoords="offset points",
+            ha=side,
+            va="bottom" if above else "top",
+            color="#444444",
+            size=6.2,
+        )
+
+
+def clearest(curves: list[np.ndarray], level: float) -> tuple[str, bool]:
+    """The side, and whether above the level, that the curves cross least. Curves are [points, 2], from 0 to 1."""
+
+    def crossings(place: tuple[bool, str]) -> int:
+        above, side = place
+        left = ANCHORS[side] * (1 - NAME_WIDTH)
+        x = np.linspace(left, left + NAME_WIDTH, 200)
+        rises = (np.interp(x, *curve.T, left=np.nan, right=np.nan) - level for curve in curves if len(curve))
+        middle = NAME_HEIGHT / 2 if above else -NAME_HEIGHT / 2
+        return sum(int(np.sum(np.abs(rise - middle) < NAME_HEIGHT / 2)) for rise in rises)
+
+    above, side = min(product((True, False) if level > NAME_HEIGHT else (True,), ANCHORS), key=crossings)
+    return side, above
