@@ -99,3 +99,9 @@ def test_equal_training_flops(tiny, cells_of):
 def test_the_grid_grows_past_the_edge_where_the_best_rate_is(losses, chosen, further):
     tuned = tuning.choose(losses)
     assert (tuned.chosen, tuning.next_rate(tuned)) == (chosen, further)
+
+
+@pytest.mark.parametrize(("value", "message"), [("fanin", "did you mean 'fan-in'"), (-1, "greater than 0")])
+def test_an_option_that_is_a_number_or_a_word_explains_either_mistake(tiny, cells_of, value, message):
+    with pytest.raises(InputError, match=message):
+        cells_of(tiny(model={"init_std": value}))
