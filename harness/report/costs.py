@@ -14,6 +14,7 @@ from harness.report.document import BLANK, Block, Cell, Plot, Point, Table
 
 INCOMPLETE = "† marks a count that is incomplete, and so a lower bound."
 CONVENTION = "A multiply-add is 2 FLOPs; only matrix products, convolutions and attention (unmasked) count."
+SAME_COST = 1.05  # costs within this ratio are matched, and a front would rank their rounding
 
 # Xie et al. (2025): mHC's extra training time with 4 streams, and the width of their 27B model.
 PUBLISHED_OVERHEAD, PUBLISHED_WIDTH = 0.067, 2560
@@ -218,6 +219,8 @@ def trade_offs(study: Study) -> list[Block]:
     sign, points, fronts = -1 if higher_is_better(score) else 1, [], {}
     for name, cost_of in costs.items():
         known = {entry: cost for entry in scored if (cost := cost_of(entry))}
+        if len(known) > 1 and max(known.values()) < SAME_COST * min(known.values()):
+            continue
         front = pareto_front({e: (cost, sign * scored[e].value) for e, cost in known.items() if not e.diverged})
         points += [Point(name, "Pareto front", "front", known[entry], scored[entry].value) for entry in front]
         for entry, cost in known.items():

@@ -1,8 +1,8 @@
 """The results format: one record per cell, and one manifest per suite and kind of machine."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_serializer, model_validator
 
 from harness.suite.claims import Analysis, Claim
 
@@ -21,8 +21,20 @@ class Stored(BaseModel):
 
 
 class Series(Stored):
-    step: list[int] = []
+    step: list[int] = []  # left out of a file where it is 1, 2, 3 and so on
     value: list[float | None] = []  # None where the number was not finite
+
+    @model_validator(mode="after")
+    def _fill_steps(self) -> Self:
+        self.step = self.step or self._every_step()
+        return self
+
+    @model_serializer
+    def _without_plain_steps(self) -> Json:
+        return ({} if self.step == self._every_step() else {"step": self.step}) | {"value": self.value}
+
+    def _every_step(self) -> list[int]:
+        return list(range(1, len(self.value) + 1))
 
 
 class Measured(Stored):

@@ -254,3 +254,8 @@ def test_runs_shared_by_two_labels_are_drawn_once():
 )
 def test_a_levels_name_avoids_the_curves(curve, level, place):
     assert clearest([np.array(curve)], level) == place
+
+
+def test_a_matched_cost_has_no_front():
+    suite = Suite().arch("a", [2]).count(params=1000, flops=16000).arch("b", [1]).count(params=1010, flops=32000)
+    assert {point.panel for point in Report(suite).figures["quality_cost"].points} == {"Training FLOPs"}

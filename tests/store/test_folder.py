@@ -6,7 +6,7 @@ import pytest
 
 from harness import InputError
 from harness.store.folder import Folder, finite
-from harness.store.format import Machine, Provenance, Record
+from harness.store.format import Machine, Provenance, Record, Series
 from harness.store.provenance import without_paths
 
 
@@ -28,6 +28,14 @@ def test_records_are_strict_json_and_keep_large_integers(folder):
     assert folder.record("abc").values == {"params": 2**60 + 1, "loss": None}
 
 
+@pytest.mark.parametrize(("steps", "written"), [([1, 2, 3], False), ([0, 1, 2], True), ([1, 2, 4], True)])
+def test_steps_are_written_only_where_they_say_something_and_always_come_back(folder, steps, written):
+    folder.save_record(record().model_copy(update={"series": {"loss": Series(step=steps, value=[3, None, 1])}}))
+    assert ("step" in json.loads((folder.path / "cells/abc.json").read_text())["series"]["loss"]) == written
+    curve = folder.record("abc").series["loss"]
+    assert (curve.step, curve.value) == (steps, [3, None, 1])
+
+
 def test_reformatting_is_no_edit(folder):
     path = folder.path / "cells/abc.json"
     path.write_bytes(json.dumps(json.loads(path.read_text()), indent=4).replace("\n", "\r\n").encode("utf-8-sig"))
@@ -40,7 +48,7 @@ def test_reformatting_is_no_edit(folder):
         (lambda text: text[:50], "damaged"),
         (lambda text: "", "damaged"),
         (lambda text: "[]", "damaged"),
-        (lambda text: text.replace('"loss": null', '"loss": 1.5'), "edited"),
+        (lambda text: text.replace('"loss":null', '"loss":1.5'), "edited"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "format 2.*upgrade"),
     ],
 )
