@@ -2,7 +2,7 @@
 
 import re
 
-from harness.analysis.claims import Finding
+from harness.analysis.claims import OPEN, Finding
 from harness.analysis.metrics import EXACT, LOG_SCALE, MEMORY, TIMES, higher_is_better
 from harness.analysis.study import Entry, Study, axes
 from harness.analysis.verdicts import Comparison, clear_winners
@@ -23,6 +23,8 @@ from harness.report.cells import (
 from harness.report.conditions import sentences
 from harness.report.costs import INCOMPLETE, flops_cell, incomplete, time_ratio
 from harness.report.document import BLANK, Cell, Plot, Point, Row, Table
+
+HOLM = "Verdicts apply Holm's correction over {}, so an interval that excludes 0 may not be resolved."
 
 
 def comparison_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
@@ -56,7 +58,7 @@ def comparison_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
         notes = (conditions.trouble(entry), _pairs(entry, verdicts), conditions.lost_cells(entry))
         cells["Notes"] = words("; ".join(note for note in notes if note))
         rows.append(row(entry, swept, cells, "count", "cost_count", "train", "cost"))
-    return Table("comparison", _caption(study, bool(winners)), rows, 1 + len(swept), prose=("Notes",))
+    return Table("comparison", _caption(study, verdicts, bool(winners)), rows, 1 + len(swept), prose=("Notes",))
 
 
 def _published(study: Study, entry: Entry, metric: str) -> Cell:
@@ -76,7 +78,13 @@ def _pairs(entry: Entry, verdicts: dict[Entry, Comparison]) -> str:
     return f"difference over {difference.n} finished pair{'s' * (difference.n > 1)}"
 
 
-def _caption(study: Study, bold: bool) -> str:
+def _held_back(comparison: Comparison) -> bool:
+    """Whether the interval alone would have given a verdict."""
+    difference = comparison.difference
+    return comparison.verdict == "not resolved" and difference is not None and difference.p_differs() < difference.alpha
+
+
+def _caption(study: Study, verdicts: dict[Entry, Comparison], bold: bool) -> str:
     entries, score, baseline = study.entries, study.score, study.manifest.baseline
     quality = shape = ""
     if score:
@@ -107,6 +115,7 @@ def _caption(study: Study, bold: bool) -> str:
         shape,
         f"Time ratios are to {baseline}." if study.has("step_ratio") else "",
         f"Brackets are {conditions.level(study)} t intervals{means}." if sampled else "",
+        HOLM.format("the table") if any(map(_held_back, verdicts.values())) else "",
         "Bold is better than every other row at its point, after Holm's correction." if bold else "",
         "The claims table gives the source of each published figure." if quoted else "",
         INCOMPLETE if any(map(incomplete, entries)) else "",
@@ -130,8 +139,8 @@ def verdict_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
         rows[-1].sources += row(comparison.question.against, [], {}, "train").sources
     caption = sentences(
         f"{name_of(study.score or '')} against {study.manifest.baseline}, over the seeds that both finished.",
-        f"Each interval is {conditions.level(study)} on its own. Verdicts apply Holm's correction over the"
-        f" {len(rows)} row{'s' * (len(rows) != 1)}, so an interval can exclude no difference and not be resolved.",
+        f"Each interval is {conditions.level(study)} on its own.",
+        HOLM.format(f"the {len(rows)} row{'s' * (len(rows) != 1)}"),
         f"Differences within ±{analysis.margin:g} are equivalent." if analysis.margin else "No margin was declared.",
         conditions.fairness(study.entries),
     )
@@ -188,6 +197,7 @@ def claim_table(study: Study, findings: list[Finding]) -> Table:
     trained = any(entry.runs for entry in study.entries)
     caption = sentences(
         "Published claims, each with its source and the scale at which it was made, tested on these results.",
+        HOLM.format("several comparisons") if any(f.against and f.outcome == OPEN for f in findings) else "",
         "A verdict speaks of this suite's scale alone:" if trained else "",
         conditions.training(study.entries),
         conditions.fairness(study.entries) if trained else "",

@@ -194,7 +194,7 @@ def _heat_maps(maps: HeatMaps) -> Figure:
     columns = min(maps.per_row, len(maps.matrices))
     rows = math.ceil(len(maps.matrices) / columns)
     titles = [
-        "\n".join(textwrap.fill(one_line(part), 60 // columns, max_lines=2) for part in title.split("\n", 1))
+        "\n".join(textwrap.fill(one_line(part), 60 // columns, max_lines=3) for part in title.split("\n", 1))
         for title in maps.matrices
     ]
     title_in = 0.11 * max(title.count("\n") + 1 for title in titles)

@@ -259,3 +259,14 @@ def test_a_levels_name_avoids_the_curves(curve, level, place):
 def test_a_matched_cost_has_no_front():
     suite = Suite().arch("a", [2]).count(params=1000, flops=16000).arch("b", [1]).count(params=1010, flops=32000)
     assert {point.panel for point in Report(suite).figures["quality_cost"].points} == {"Training FLOPs"}
+
+
+def test_the_headline_table_explains_an_interval_that_excludes_0_without_a_verdict():
+    def table(rivals):
+        suite = Suite().arch("a", [2, 2, 2]).arch("b", [1.87, 1.9, 1.93])  # t = 5.8, p = 0.029
+        for index in range(rivals):
+            suite.arch(f"c{index}", [1.9, 2, 2.1])
+        found = Report(suite).tables["comparison"]
+        return found.rows[1].cells["Verdict"].text, "Verdicts apply Holm's" in found.caption
+
+    assert (table(0), table(2)) == (("better", False), ("not resolved", True))
