@@ -53,12 +53,16 @@ def comparison_table(study: Study, verdicts: dict[Entry, Comparison]) -> Table:
             difference = measured(comparison.difference, signed=True) if comparison else BLANK
             cells["Ratio" if score in LOG_SCALE else "Difference"] = difference
             cells["Verdict"] = words(
-                comparison.verdict if comparison else "baseline" if verdicts and entry.is_baseline else ""
+                _verdict(comparison) if comparison else "baseline" * bool(verdicts) * entry.is_baseline
             )
         notes = (conditions.trouble(entry), _pairs(entry, verdicts), conditions.lost_cells(entry))
         cells["Notes"] = words("; ".join(note for note in notes if note))
         rows.append(row(entry, swept, cells, "count", "cost_count", "train", "cost"))
     return Table("comparison", _caption(study, verdicts, bool(winners)), rows, 1 + len(swept), prose=("Notes",))
+
+
+def _verdict(comparison: Comparison) -> str:
+    return comparison.reason if comparison.reason == "identical" else comparison.verdict
 
 
 def _published(study: Study, entry: Entry, metric: str) -> Cell:

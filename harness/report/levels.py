@@ -33,6 +33,7 @@ def name_levels(axes: Axes, points: list[Point]) -> None:
             va="bottom" if above else "top",
             color="#444444",
             size=6.2,
+            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.2},  # for where nowhere is clear
         )
 
 

@@ -45,7 +45,7 @@ def execute(source: Source, results: Path, device: str, jobs: int | None, slurm:
         executor = (
             SlurmExecutor(source, designs, device, folder, jobs) if slurm else LocalExecutor(this_machine(device), jobs)
         )
-        recorder = Recorder(folder, executor.machine, *commit_of(source.folder))
+        recorder = Recorder(folder, executor.machine, source.suite.seeds[0], *commit_of(source.folder))
         records: dict[str, Record] = {}
 
         def obtain(stage: str, cells: list[Cell]) -> dict[str, Record]:

@@ -12,6 +12,7 @@ from harness.store.provenance import now, versions
 class Recorder:
     folder: Folder
     machine: Machine
+    first_seed: int  # the only one whose views are kept: they are a record's bulk, and a report shows one seed's
     commit: str | None
     dirty: bool | None
 
@@ -24,6 +25,9 @@ class Recorder:
             versions=versions(),
             machine=self.machine,
         )
+        if cell.seed != self.first_seed:
+            details = {name: found for name, found in measured.details.items() if name != "views"}
+            measured = measured.model_copy(update={"details": details})
         identity = {"id": cell.id, "kind": cell.kind, "spec": cell.spec, "resolved": cell.resolved, "code": cell.code}
         self.folder.save_record(Record(**dict(measured), **identity, data=cell.data, provenance=provenance))  # type: ignore[arg-type]
         if measured.status in FINISHED:

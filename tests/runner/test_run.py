@@ -188,3 +188,9 @@ def test_count_and_list(cli):
     assert json.loads(cli("count", "DeiT-Ti", "--json")[1]) == {"params": 5_717_416, "flops": 2 * 1_253_683_200}
     assert cli("count", "deit-tiny")[0] == 2
     assert "denseformer" in cli("list")[1]
+
+
+def test_views_are_stored_for_the_first_seed_alone(tiny):
+    run(tiny(seeds=[5, 2]))
+    records = [json.loads(path.read_text()) for path in Path("results").glob("*/cells/*.json")]
+    assert {record["spec"]["seed"]: "views" in record["details"] for record in records} == {5: True, 2: False}
