@@ -75,11 +75,12 @@ def _texts(study: Study, document: Document, images: Mapping[str, bytes]) -> dic
         "numbers.tex": paper.macros(document),
         "methods.tex": paper.methods(study, tex=True) + "\n",
         "references.bib": paper.references(study),
-        "tables/comparison.md": formats.markdown_table(document.tables[0]),
     }
     for table in document.tables:
         texts[f"tables/{table.name}.tex"] = formats.latex_table(table, document.suite)
         texts[f"tables/{table.name}.csv"] = formats.table_csv(table)
+        if table.name in ("comparison", "claims"):
+            texts[f"tables/{table.name}.md"] = formats.markdown_table(table)
     for figure in document.figures:
         texts[f"figures/{figure.name}.tex"] = formats.latex_figure(figure, document.suite)
         texts[f"figures/{figure.name}.csv"] = formats.figure_csv(figure)
