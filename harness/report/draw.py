@@ -46,7 +46,7 @@ def draw(block: Plot | HeatMaps, archs: list[str]) -> tuple[bytes, bytes]:
         figure.set_layout_engine("none")  # the PDF keeps this layout, and need not solve it again
         png, pdf = io.BytesIO(), io.BytesIO()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        image.quantize(96, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(png, "PNG", dpi=(DPI, DPI))
+        image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "PNG", dpi=(DPI, DPI))
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
     return png.getvalue(), pdf.getvalue()
 
@@ -82,8 +82,7 @@ def _panels(plot: Plot, look: dict[str, Look]) -> Figure:
         axes.set_yscale("log" if positive and (plot.y_log or panel in plot.log_panels) else "linear")
         if plot.x_log:
             axes.set_xscale("log")
-    for axes, _, points in filled:
-        name_levels(axes, points)
+    unnamed = [name for axes, _, points in filled for name in name_levels(axes, points)]
     for axes, _, points in filled:
         set_ticks(axes.yaxis, 5)
         places = sorted({point.x for point in points if isinstance(point.x, int | float)})
@@ -91,7 +90,7 @@ def _panels(plot: Plot, look: dict[str, Look]) -> Figure:
             set_ticks(axes.xaxis, 3 if columns > 1 else 7)
             if plot.markers and len(places) <= 7:
                 axes.set_xticks(places, [short(place, 3 if isinstance(place, float) else 5) for place in places])
-    _legend(figure, plot, look)
+    _legend(figure, plot, look, unnamed)
     return figure
 
 
@@ -140,7 +139,7 @@ def _pen(look: Look, line: bool, marker: bool) -> dict[str, Any]:
     }
 
 
-def _legend(figure: Figure, plot: Plot, look: dict[str, Look]) -> None:
+def _legend(figure: Figure, plot: Plot, look: dict[str, Look], levels: list[str]) -> None:
     """Below the panels, which keep their size."""
     marks, present = {point.mark for point in plot.points}, {point.arch for point in plot.points}
     handles, labels = [], []
@@ -154,6 +153,8 @@ def _legend(figure: Figure, plot: Plot, look: dict[str, Look]) -> None:
     for name in dict.fromkeys(p.arch for p in plot.points if p.mark in ("guide", "front") and p.x is not None):
         handles.append(Line2D([], [], **GUIDE))
         labels.append(name)
+    handles += [Line2D([], [], **LEVEL) for _ in levels]
+    labels += levels
 
     def split(columns: int) -> list[list[str]]:
         return [

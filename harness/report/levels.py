@@ -11,7 +11,8 @@ NAME_WIDTH, NAME_HEIGHT = 0.46, 0.13  # about, as shares of a panel
 ANCHORS = {"right": 0.99, "left": 0.02, "center": 0.5}
 
 
-def name_levels(axes: Axes, points: list[Point]) -> None:
+def name_levels(axes: Axes, points: list[Point]) -> list[str]:
+    """Returns the names that found no clear place."""
     low, high = axes.get_ylim()
     levels = [point for point in points if point.x is None]
     if axes.get_yscale() == "log" and high / low < 1.02:  # a flat line would be blown up into its rounding noise
@@ -21,8 +22,12 @@ def name_levels(axes: Axes, points: list[Point]) -> None:
     axes.get_xlim()  # brings the limits up to date
     to_panel = axes.transScale + axes.transLimits
     curves = [to_panel.transform(line.get_xydata()) for line in axes.lines if line.get_transform() is axes.transData]
+    unplaced = []
     for level in levels:
-        side, above = clearest(curves, to_panel.transform((1, level.y))[1])
+        if (place := clear_place(curves, to_panel.transform((1, level.y))[1])) is None:
+            unplaced.append(level.arch)
+            continue
+        side, above = place
         axes.annotate(
             level.arch,
             (ANCHORS[side], level.y),
@@ -33,20 +38,19 @@ def name_levels(axes: Axes, points: list[Point]) -> None:
             va="bottom" if above else "top",
             color="#444444",
             size=6.2,
-            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.2},  # for where nowhere is clear
         )
+    return unplaced
 
 
-def clearest(curves: list[np.ndarray], level: float) -> tuple[str, bool]:
-    """The side, and whether above the level, that the curves cross least. Curves are [points, 2], from 0 to 1."""
+def clear_place(curves: list[np.ndarray], level: float) -> tuple[str, bool] | None:
+    """A side, and whether above the level, that no curve crosses. Curves are [points, 2], from 0 to 1."""
 
-    def crossings(place: tuple[bool, str]) -> int:
-        above, side = place
+    def crossed(side: str, above: bool) -> bool:
         left = ANCHORS[side] * (1 - NAME_WIDTH)
         x = np.linspace(left, left + NAME_WIDTH, 200)
         rises = (np.interp(x, *curve.T, left=np.nan, right=np.nan) - level for curve in curves if len(curve))
         middle = NAME_HEIGHT / 2 if above else -NAME_HEIGHT / 2
-        return sum(int(np.sum(np.abs(rise - middle) < NAME_HEIGHT / 2)) for rise in rises)
+        return any(np.any(np.abs(rise - middle) < 0.4 * NAME_HEIGHT) for rise in rises)
 
-    above, side = min(product((True, False) if level > NAME_HEIGHT else (True,), ANCHORS), key=crossings)
-    return side, above
+    places = product((True, False) if level > NAME_HEIGHT else (True,), ANCHORS)
+    return next(((side, above) for above, side in places if not crossed(side, above)), None)

@@ -14,7 +14,7 @@ from harness.report.cells import MINUS, compact, measured, number
 from harness.report.costs import traffic
 from harness.report.document import BLANK
 from harness.report.index import check_index, write_index
-from harness.report.levels import clearest
+from harness.report.levels import clear_place
 from harness.report.terminal import summary
 from harness.suite.claims import Analysis
 from tests.analysis.synthetic import GPU, Suite, bench, claim, fair, overhead, sweep
@@ -249,11 +249,11 @@ def test_runs_shared_by_two_labels_are_drawn_once():
         ([(0, 0), (1, 0)], 0.5, ("right", True)),
         ([(0, 0), (1, 0.9)], 0.6, ("left", True)),  # it crosses between its two points
         ([(0, 0.55), (1, 0.55)], 0.5, ("right", False)),
-        ([(0, 0.1), (1, 0.1)], 0.05, ("right", True)),  # there is no room below
+        ([(0, 0.1), (1, 0.1)], 0.05, None),  # there is no room below
     ],
 )
 def test_a_levels_name_avoids_the_curves(curve, level, place):
-    assert clearest([np.array(curve)], level) == place
+    assert clear_place([np.array(curve)], level) == place
 
 
 def test_a_matched_cost_has_no_front():
