@@ -48,7 +48,7 @@ def clear_place(curves: list[np.ndarray], level: float) -> tuple[str, bool] | No
     def crossed(side: str, above: bool) -> bool:
         left = ANCHORS[side] * (1 - NAME_WIDTH)
         x = np.linspace(left, left + NAME_WIDTH, 200)
-        rises = (np.interp(x, *curve.T, left=np.nan, right=np.nan) - level for curve in curves if len(curve))
+        rises = (np.interp(x, c[:, 0], c[:, 1], np.nan, np.nan) - level for c in curves if len(c))
         middle = NAME_HEIGHT / 2 if above else -NAME_HEIGHT / 2
         return any(np.any(np.abs(rise - middle) < 0.4 * NAME_HEIGHT) for rise in rises)
 
