@@ -46,7 +46,7 @@ def draw(block: Plot | HeatMaps, archs: list[str]) -> tuple[bytes, bytes]:
         figure.set_layout_engine("none")  # the PDF keeps this layout, and need not solve it again
         png, pdf = io.BytesIO(), io.BytesIO()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "PNG", dpi=(DPI, DPI))
+        image.quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(png, "PNG", dpi=(DPI, DPI))
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
     return png.getvalue(), pdf.getvalue()
 
