@@ -87,7 +87,7 @@ def _panels(plot: Plot, look: dict[str, Look]) -> Figure:
         set_ticks(axes.yaxis, 5)
         places = sorted({point.x for point in points if isinstance(point.x, int | float)})
         if places:
-            set_ticks(axes.xaxis, 3 if columns > 1 else 7)
+            set_ticks(axes.xaxis, 3 if columns > 1 else 4 if plot.x_log else 7)
             if plot.markers and len(places) <= 7:
                 axes.set_xticks(places, [short(place, 3 if isinstance(place, float) else 5) for place in places])
     _legend(figure, plot, look, unnamed)
