@@ -51,7 +51,8 @@ def draw(block: Plot | HeatMaps, archs: list[str], names: Mapping[str, str]) -> 
         figure.set_layout_engine("none")  # the PDF keeps this layout, and need not solve it again
         png, pdf = io.BytesIO(), io.BytesIO()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        image.quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(
+        colours = 256 if isinstance(block, HeatMaps) else 64  # a map's shades are its values; lines need few
+        image.quantize(colours, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(
             png, "PNG", dpi=(DPI, DPI), optimize=True
         )
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
