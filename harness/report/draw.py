@@ -51,10 +51,9 @@ def draw(block: Plot | HeatMaps, archs: list[str], names: Mapping[str, str]) -> 
         figure.set_layout_engine("none")  # the PDF keeps this layout, and need not solve it again
         png, pdf = io.BytesIO(), io.BytesIO()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        colours = 256 if isinstance(block, HeatMaps) else 64  # a map's shades are its values; lines need few
-        image.quantize(colours, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(
-            png, "PNG", dpi=(DPI, DPI), optimize=True
-        )
+        # An octree makes the smaller file and keeps a line's hue, but would band a map's shades.
+        method = Image.Quantize.MEDIANCUT if isinstance(block, HeatMaps) else Image.Quantize.FASTOCTREE
+        image.quantize(256, method, dither=Image.Dither.NONE).save(png, "PNG", dpi=(DPI, DPI), optimize=True)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
     return png.getvalue(), pdf.getvalue()
 
