@@ -75,10 +75,13 @@ def _more_seeds(findings: Findings, found: Comparison) -> str:
     effect = f"would settle {findings.study.name_of(row.arch)}{cost}."
     if row.variant.confirmation:
         return f"`archbench confirm SUITE {shlex.quote(row.arch)} --seeds {needed}` {effect}"
+    if row.variant.most_seeds:
+        return f"About {needed} seeds {effect} Raise `most_seeds` to allow them."
     advice = f"A list of about {needed} `seeds` {effect}"
-    if findings.study.setup.analysis.looks or len(row.runs) < 2:
+    if len(row.runs) < 2:
         return advice
-    return f"{advice} Set `[analysis] looks = [{len(row.runs)}, {needed}]` too, since you have seen this result."
+    looks = [*(seeds for seeds in row.setup.analysis.looks if seeds < len(row.runs)), len(row.runs), needed]
+    return f"{advice} Set `[analysis] looks = {looks}` too, since you have seen this result."
 
 
 def _headlines(findings: Findings) -> list[Comparison]:

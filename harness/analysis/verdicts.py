@@ -67,10 +67,10 @@ class Comparison:
 
     @property
     def seeds_needed(self) -> int | None:
-        """The seeds in all that would probably resolve it."""
+        """The seeds in all that would probably resolve it, at a further look that shares the error rate."""
         if self.reason is not Reason.FEW_DRAWS or self.difference is None:
             return None
-        return seeds_needed(self.difference, self.question.margin)
+        return seeds_needed(replace(self.difference, looks=self.difference.looks + 1), self.question.margin)
 
     @property
     def hours_needed(self) -> float | None:

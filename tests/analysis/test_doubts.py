@@ -1,11 +1,14 @@
 """What may not be ranked: runs that are too short, and differences that something else could explain."""
 
+import numpy as np
 import pytest
+from scipy import stats
 
 from harness.analysis.export import as_json
 from harness.analysis.findings import Findings
 from harness.runs.stored import read_results
 from harness.store.format import Matched, Series, Tuned
+from harness.suite.claims import Analysis
 from tests.analysis import planted
 from tests.analysis.synthetic import Suite, claim
 
@@ -45,6 +48,26 @@ def test_advice_to_add_seeds_declares_the_look_that_was_taken():
     printed = as_json(found(suite))
     needed = printed["verdicts"][0]["seeds_needed"]
     assert needed > 3 and f"looks = [3, {needed}]" in printed["next_steps"][0]
+
+
+def test_the_advised_seeds_resolve_four_times_in_five_at_the_second_look():
+    suite = Suite()
+    suite.arch("a", BASE).count(7680)
+    suite.arch("b", np.add(BASE, [-0.005, 0.005, 0.015]).tolist()).count(7680)
+    needed = as_json(found(suite))["verdicts"][0]["seeds_needed"]
+    draws = np.random.default_rng(0).normal(0.005, 0.01, (4000, needed))
+    assert np.mean(stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05 / 2) == pytest.approx(0.8, abs=0.03)
+
+
+def test_advice_to_add_seeds_keeps_the_earlier_looks_and_names_the_limit():
+    def advice(**fields):
+        suite = Suite(analysis=Analysis(looks=[2, 3]))
+        suite.arch("a", BASE, **fields).count(7680)
+        suite.arch("b", [2.0012, 2.0283, 1.9921], **fields).count(7680)
+        return as_json(found(suite))["next_steps"][0]
+
+    assert "looks = [2, 3, " in advice()
+    assert "`most_seeds`" in advice(most_seeds=3)
 
 
 def match(achieved):

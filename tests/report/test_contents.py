@@ -66,6 +66,18 @@ def test_captions_give_the_conditions_and_label_published_gains():
     assert len({p.seed for p in report.figures["gain_depth"].marks if p.series == "hc" and p.kind == "seed"}) == 3
 
 
+def test_rows_that_were_given_rates_of_their_own_are_not_called_untuned():
+    suite = Suite().arch("a", [2, 2.1]).arch("b", [1.5, 1.61])
+    suite.variants[1].train["lr"] = 0.01
+    assert "Rates set for each row; unmatched." in Report(suite).tables["answer"].caption
+
+
+def test_a_lone_comparison_is_not_called_widened():
+    suite = Suite().arch("a", [2, 2.1, 2.2]).arch("b", [1.9, 2.2, 2.1])
+    assert "Brackets are 95% intervals." in Report(suite).tables["answer"].caption
+    assert "widened" in Report(suite.arch("c", [2.1, 2, 2.3])).tables["answer"].caption
+
+
 def test_only_a_row_that_beats_every_other_is_bold():
     def bold(third):
         report = Report(Suite().arch("a", [2, 2.1, 2.2]).arch("b", [1.5, 1.61, 1.69]).arch("c", third))

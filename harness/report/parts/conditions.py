@@ -58,6 +58,8 @@ def fairness(rows: list[Row]) -> str:
     rivals = [row for row in trained if not row.is_baseline]
     tuned = [row.variant.tuned for row in trained if row.variant.tuned]
     matched = _matching(trained, rivals)
+    if not tuned and _have_own_rates(trained):
+        return clauses("Rates set for each row", matched or "unmatched") + "."
     if not tuned and not matched:
         return "Untuned and unmatched." if rivals else "Untuned."
     options = {key for choice in tuned for key in choice.setting} - {"train.lr"}
@@ -66,6 +68,12 @@ def fairness(rows: list[Row]) -> str:
         tuning += " at the smallest size"
     tuning += _except([row for row in trained if not row.variant.tuned])
     return clauses(tuning if tuned else "Untuned", matched or ("unmatched" if rivals else "")) + "."
+
+
+def _have_own_rates(rows: list[Row]) -> bool:
+    """Whether the suite gives some row other rates than the row that it is compared with."""
+    pairs = [(row, row.reference) for row in rows if row.reference]
+    return any(row.setting(key) != other.setting(key) for row, other in pairs for key in ("train.lr", "train.lr_scale"))
 
 
 def _matching(trained: list[Row], rivals: list[Row]) -> str:

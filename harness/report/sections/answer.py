@@ -8,6 +8,7 @@ from harness.analysis.findings import Findings
 from harness.analysis.ladder import size
 from harness.analysis.reasons import Reason
 from harness.analysis.sentences import amount, answer_sentence, reach
+from harness.analysis.stats import Estimate
 from harness.report.document import Block, Bullets, Item, Plot, ReportTable, has_content
 from harness.report.parts import conditions
 from harness.report.parts.featured import headline_rows, other_axes
@@ -15,7 +16,7 @@ from harness.report.parts.numbers import compact, measured, number
 from harness.report.parts.tables import Items, against_item, table_of
 from harness.report.parts.words import place_of, sentences, span
 from harness.report.sections import claims, comparison, costs, gain, problems, sizes, verdicts
-from harness.runs.table import Row
+from harness.runs.table import Row, Study
 from harness.store.format import CONFIRMATION
 
 MOST_ROWS = 20
@@ -114,7 +115,7 @@ def _headline_table(findings: Findings, rows: list[Row], left_out: int) -> Repor
         sizes.saving_sentence(rows) if saves else "",
         conditions.training(rows),
         conditions.fairness(study.rows),
-        f"Brackets are {conditions.widened(study)}." if any(found.shares for found in compared) else "",
+        _brackets(study, [found.difference for found in compared if found.difference and found.shares]),
         "Within means not resolved, and gives the largest gap in the interval."
         if any(found.reason is Reason.FEW_DRAWS for found in compared)
         else "",
@@ -128,6 +129,12 @@ def _headline_table(findings: Findings, rows: list[Row], left_out: int) -> Repor
     shown.headings |= {key: key.rpartition(".")[2] for key in other_axes(findings)}
     shown.headings |= comparison.headings(findings, names)
     return shown
+
+
+def _brackets(study: Study, differences: list[Estimate]) -> str:
+    if any(found.alpha / found.looks < study.setup.analysis.alpha for found in differences):
+        return f"Brackets are {conditions.widened(study)}."
+    return f"Brackets are {conditions.level(study)} intervals." if differences else ""
 
 
 def _metrics(findings: Findings, rows: list[Row], saves: bool) -> list[str]:
