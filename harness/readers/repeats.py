@@ -4,10 +4,9 @@ import math
 from collections import Counter
 from statistics import median
 
-import numpy as np
-
 from harness.errors import InputError
 from harness.readers.found import FoundRun
+from harness.runs import divergence
 
 SAME = 1.01  # amounts within this factor are one size, one budget or one length
 FAR_IN_NOISE, FAR_IN_SCORE = 20, 0.25  # a run that is this far from its repeats, by both measures, has failed
@@ -88,9 +87,5 @@ def mark_failed(groups: list[list[FoundRun]], *, higher_is_better: bool) -> None
 
 
 def blew_up(run: FoundRun, *, higher_is_better: bool) -> bool:
-    """Whether its loss ends above that of its first tenth, and at twice that of its best tenth."""
     curve = run.curves.get("train_loss", None if higher_is_better else run.curves.get("loss"))
-    if curve is None or len(curve) < 3:
-        return False
-    tenths = curve.groupby(10 * np.arange(len(curve)) // len(curve)).median()
-    return bool(tenths.min() > 0 and tenths.iloc[-1] > max(tenths.iloc[0], 2 * tenths.min()))
+    return curve is not None and divergence.blew_up(curve.index, curve)

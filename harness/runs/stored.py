@@ -3,6 +3,7 @@
 import math
 from statistics import geometric_mean, median
 
+from harness.runs.divergence import with_divergence
 from harness.runs.readings import readings, with_ratios
 from harness.runs.table import Draw, Row, Run, Setup, Study
 from harness.store.folder import Results
@@ -12,6 +13,7 @@ from harness.suite.presentation import Axis
 
 def read_results(results: Results) -> Study:
     """Quality is that of the newest manifest that trained, with any seeds that another machine added."""
+    results = Results(results.manifests, {cell: with_divergence(record) for cell, record in results.records.items()})
     setups = [_setup(manifest, results.manifests) for manifest in results.manifests]
     machines = [_rows(setup, manifest, results) for setup, manifest in zip(setups, results.manifests, strict=True)]
     source = next((index for index, rows in enumerate(machines) if any(map(_has_trained, rows))), 0)

@@ -7,6 +7,8 @@ from scipy import stats
 from harness.analysis.export import as_json
 from harness.analysis.findings import Findings
 from harness.runs.stored import read_results
+from harness.runs.tidy import tidy
+from harness.store.curves import thinned
 from harness.store.format import Matched, Series, Tuned
 from harness.suite.claims import Analysis
 from tests.analysis import planted
@@ -68,6 +70,21 @@ def test_advice_to_add_seeds_keeps_the_earlier_looks_and_names_the_limit():
 
     assert "looks = [2, 3, " in advice()
     assert "`most_seeds`" in advice(most_seeds=3)
+
+
+@pytest.mark.parametrize(("end", "status"), [(4.6, "diverged"), (2.5, "ok")])
+@pytest.mark.parametrize("points", [1000, 40])
+def test_a_seed_that_falls_back_to_chance_has_diverged(end, status, points):
+    suite = Suite().arch("a", [*BASE, 2.02]).arch("b", [*LOWER, end])
+    *_, (cell, record) = suite.records.items()
+    record.series["train_loss"] = Series(value=np.interp(range(1000), [0, 50, 500, 800], [4.9, 2, 1.8, end]).tolist())
+    suite.records[cell] = thinned(record, points)
+    study = read_results(suite.results())
+    assert study.rows[1].runs[3].status == status
+    assert set(tidy(study).query("cell == @cell")["status"]) == {status}
+    if status == "diverged":
+        assert list(study.rows[1].samples["test_loss"].values()) == LOWER
+        assert verdicts(suite) == [("no verdict", "a seed diverged")]
 
 
 def match(achieved):
