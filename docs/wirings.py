@@ -1,6 +1,7 @@
 """The ladder's wirings beside those of a larger public study, as changes of the residual's loss."""
 
 from pathlib import Path
+from typing import Any
 
 import harness
 from harness.report.parts.numbers import MINUS
@@ -11,8 +12,9 @@ PUBLISHED_RESIDUAL = (3.4439, 3.1993, 2.8405, 2.4751)
 PUBLISHED = {
     "hc": (3.3740, 3.1536, 2.8045, None),
     "mhc-added": (3.3818, 3.1498, 2.8009, 2.4463),
+    "muddformer": (3.3324, 3.1295, 2.7696, 2.4146),  # the last two with the norms for deep stacks
 }
-NAMES = {"hc": "HC", "mhc-added": "mHC, unmatched"}
+NAMES = {"hc": "HC", "mhc-added": "mHC, unmatched", "muddformer": "MUDDFormer"}
 TOKENS_PER_PARAM = 20  # in both studies
 
 
@@ -29,13 +31,18 @@ def table() -> str:
     for arch, losses in PUBLISHED.items():
         line = [NAMES[arch]]
         for residual in residuals:
-            verdict = verdicts[arch, residual["rung"]]
-            change = percent(verdict["difference"] / residual["mean"])
-            line.append(change if verdict["verdict"] in ("better", "worse") else f"({change})")
+            line.append(ours(verdicts[arch, residual["rung"]], residual["mean"]))
         for loss, plain in zip(losses, PUBLISHED_RESIDUAL, strict=True):
             line.append("" if loss is None else percent(loss / plain - 1))
         lines.append(line)
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def ours(verdict: dict[str, Any], residual: float) -> str:
+    if verdict["verdict"] == "no verdict":
+        return str(verdict["reason"])
+    change = percent(verdict["difference"] / residual)
+    return change if verdict["verdict"] in ("better", "worse") else f"({change})"
 
 
 def percent(share: float) -> str:

@@ -54,10 +54,10 @@ def lost_seeds(row: Row, metric: str) -> Iterator[Doubt]:
     """The runs that are left are the luckier ones. Running out of time or memory says nothing of a seed's luck."""
     if row.draws.get(metric, Draw.SEED) is not Draw.SEED:
         return
-    if row.runs_that("diverged") or row.not_finite[metric]:
-        yield Doubt("a seed diverged", flatters=True)
-    if row.runs_that("failed"):
-        yield Doubt("a seed failed", flatters=True)
+    lost = {"diverged": len(row.runs_that("diverged")) + row.not_finite[metric], "failed": len(row.runs_that("failed"))}
+    for fate, count in lost.items():
+        if count:
+            yield Doubt(f"a seed {fate}" if count == 1 else f"{count} of {len(row.runs)} seeds {fate}", flatters=True)
 
 
 def explaining(row: Row, against: Row, metric: str, *, ahead: bool | None) -> str:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from harness.analysis.comparable import obstacle
 from harness.analysis.differences import contrast, mean
-from harness.analysis.doubts import doubts, explaining
+from harness.analysis.doubts import doubts, explaining, lost_seeds
 from harness.analysis.ladder import BUDGET_KEYS
 from harness.analysis.reasons import Reason
 from harness.analysis.stats import Estimate, Family, seeds_needed
@@ -49,6 +49,12 @@ class Comparison:
     @property
     def ahead(self) -> bool | None:
         return AHEAD.get(self.verdict)
+
+    @property
+    def is_of_survivors(self) -> bool:
+        """Whether seeds were lost and no verdict stands, so that the difference would only mislead."""
+        sides = (self.row, self.against)
+        return self.verdict == "no verdict" and any(any(lost_seeds(side, self.question.metric)) for side in sides)
 
     def share(self, difference: float) -> float | None:
         """A value of the difference, as a share of the other side's score."""

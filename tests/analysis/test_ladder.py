@@ -137,6 +137,9 @@ def test_no_interval_or_mean_contradicts_its_verdict(stored):
     for row in stored["verdicts"]:
         place = row["rung"], row["tokens_per_param"]
         assert row["difference"] == pytest.approx(means[row["arch"], *place] - means["transformer", *place])
+        if row["low"] is None:
+            assert row["verdict"] == "no verdict"
+            continue
         shown = "better" if row["high"] < 0 else "worse" if row["low"] > 0 else "not resolved"
         assert row["verdict"] in (shown, "equivalent")
 
@@ -147,6 +150,11 @@ def test_the_stored_ladder_drops_only_with_attention_at_its_top(stored):
     assert dropped == {(arch, 3, 20) for arch in with_attention}
     inside = [answer["arch"] for answer in stored["answers"] if "inside a transition" in answer["sentence"]]
     assert {"denseformer", "hc"} <= set(inside) <= {"denseformer", "hc", "mhc-added"}
+
+
+def test_the_stored_muddformer_that_ends_near_chance_has_no_verdict(stored):
+    (answer,) = [answer for answer in stored["answers"] if answer["arch"] == "muddformer"]
+    assert answer["verdict"] == "no verdict" and "2 of 4 seeds diverged" in answer["sentence"]
 
 
 @pytest.mark.skipif(not TABLES.exists(), reason="needs $ARCHBENCH_DATA")

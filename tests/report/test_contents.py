@@ -33,10 +33,16 @@ def test_rounding_carries():
 
 def test_a_diverged_seed_is_in_table_and_figure():
     report = Report(Suite().arch("a", [2, 2.1, 2.2]).arch("b", [2, 2, None]))
-    assert report.column("comparison", "Notes")[1] == "1 of 3 diverged at step 2"
-    assert report.figures["loss"].notes["b"] == "1 of 3 diverged at step 2"
+    assert report.column("comparison", "Notes")[1] == "1 of 3 diverged by step 2"
+    assert report.figures["loss"].notes["b"] == "1 of 3 diverged by step 2"
     assert report.marks("loss", "b", "diverged") == [(2, 9)]
     assert report.marks("loss", "b") == [(150, 3), (300, 2)]
+
+
+def test_the_survivors_of_a_row_without_a_verdict_give_no_difference():
+    report = Report(Suite().arch("a", [2, 2.1, 2.2]).arch("b", [1.5, 1.6, None]).arch("c", [2.1, 2, 2.3]))
+    assert report.values("answer", "Difference")[1:] == [None, pytest.approx(0.1 / 3)]
+    assert report.marks("differences", "b") == [] != report.marks("differences", "c")
 
 
 def test_a_gain_that_overflowed_is_not_dropped_in_silence():

@@ -28,7 +28,7 @@ def lost_runs(row: Row) -> str:
     diverged = row.runs_that("diverged")
     if diverged:
         steps = listed(sorted(run.step for run in diverged.values() if run.step is not None), 4)
-        notes.append(f"{len(diverged)} of {total} diverged" + (steps and f" at step {steps}"))
+        notes.append(f"{len(diverged)} of {total} diverged" + (steps and f" by step {steps}"))
     states: Counter[str | None] = Counter(run.status if run else None for run in row.runs.values())
     notes += [f"{states[state]} of {total} {text}" for state, text in STATES.items() if states[state]]
     if row.not_finite:

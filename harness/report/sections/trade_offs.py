@@ -10,6 +10,7 @@ from harness.analysis.verdicts import is_early, is_sound
 from harness.report.document import Block, Mark, Panel, Plot
 from harness.report.parts import conditions
 from harness.report.parts.marks import estimate_mark
+from harness.report.parts.notes import lost_runs
 from harness.report.parts.numbers import mebibytes
 from harness.report.parts.tables import uncounted
 from harness.report.parts.words import arch_names, metric_name, sentences
@@ -61,5 +62,5 @@ def blocks(findings: Findings) -> list[Block]:
         "Some FLOP counts are incomplete, and so lower bounds." if any(map(uncounted, scores)) else "",
         apart and f"Left out, as not comparable: rows of {apart}.",
     )
-    notes = {row.arch: "a seed diverged" for row in scores if row.runs_that("diverged")}
+    notes = {row.arch: lost_runs(row) for row in scores if row.runs_that("diverged")}
     return [Plot("quality_cost", caption, panels, notes=notes, columns=2)]

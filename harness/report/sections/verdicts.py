@@ -17,7 +17,7 @@ from harness.report.parts.tables import (
     is_ratio,
     row_table,
 )
-from harness.report.parts.words import counted, reference_name, sentences
+from harness.report.parts.words import arch_names, counted, reference_name, sentences
 from harness.runs.table import Row
 
 MOST_LINES = 24
@@ -74,13 +74,15 @@ def difference_plot(findings: Findings) -> Plot:
     study, metric = findings.study, findings.score.metric
     rows = [row for row in headline_rows(findings) if row in findings.comparisons][:MOST_LINES]
     marks = [guide("", float(is_ratio(study, metric)))]
+    lost = [row for row in rows if findings.comparisons[row].is_of_survivors]
     for row in rows:
         difference = findings.comparisons[row].difference
-        if difference:
+        if difference and row not in lost:
             marks.append(estimate_mark(row.arch, "dot", headline_name(findings, row), difference))
     label, ranged = difference_label(study, metric), any(mark.low is not None for mark in marks)
     where = " at the largest size and budget" if any(len(ladder.rows) > 1 for ladder in findings.ladders) else ""
     caption = f"{label} to {reference_name(rows)}{where}" + (f", with {conditions.widened(study)}." if ranged else ".")
+    caption += f" Left out, since seeds were lost: {arch_names(lost)}." if lost else ""
     ranks = any(found.verdict in ("better", "worse") for found in findings.comparisons.values())
     panel = Panel(
         marks, "", label, y_log=is_ratio(study, metric), better=study.quantity(metric).better if ranks else None
