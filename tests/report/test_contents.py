@@ -42,7 +42,7 @@ def test_a_diverged_seed_is_in_table_and_figure():
 def test_the_survivors_of_a_row_without_a_verdict_give_no_difference():
     report = Report(Suite().arch("a", [2, 2.1, 2.2]).arch("b", [1.5, 1.6, None]).arch("c", [2.1, 2, 2.3]))
     assert report.values("answer", "Difference")[1:] == [None, pytest.approx(0.1 / 3)]
-    assert report.marks("differences", "b") == [] != report.marks("differences", "c")
+    assert report.marks("differences", "b", "dot") == [] != report.marks("differences", "c", "dot")
 
 
 def test_a_gain_that_overflowed_is_not_dropped_in_silence():
