@@ -182,7 +182,8 @@ def amount(count: float) -> str:
 
 def duration(hours: float) -> str:
     if hours >= 0.1:
-        return f"{_two_digits(hours)} hours"
+        number = _two_digits(hours)
+        return "1 hour" if number == "1" else f"{number} hours"
     return "under 0.1 hours"
 
 

@@ -50,12 +50,6 @@ class Comparison:
     def ahead(self) -> bool | None:
         return AHEAD.get(self.verdict)
 
-    @property
-    def is_of_survivors(self) -> bool:
-        """Whether seeds were lost and no verdict stands, so that the difference would only mislead."""
-        sides = (self.row, self.against)
-        return self.verdict == "no verdict" and any(any(lost_seeds(side, self.question.metric)) for side in sides)
-
     def share(self, difference: float) -> float | None:
         """A value of the difference, as a share of the other side's score."""
         if self.difference and self.difference.log:
@@ -105,7 +99,10 @@ def decide(question: Question, difference: Estimate | None) -> Comparison:
     differs = not equivalent and difference.p_differs() < difference.alpha
     ahead = (difference.center > 0) == (better == "higher") if differs else None
     if doubt := explaining(row, against, metric, ahead=ahead):
-        return Comparison(question, difference.without_interval(), "no verdict", Reason.DOUBT, doubt)
+        # Where seeds were lost, the difference of the luckier ones would only mislead.
+        is_whole = not any(any(lost_seeds(side, metric)) for side in (row, against))
+        point = difference.without_interval() if is_whole else None
+        return Comparison(question, point, "no verdict", Reason.DOUBT, doubt)
     if equivalent:
         return Comparison(question, difference, "equivalent")
     if not differs:

@@ -121,11 +121,8 @@ def test_divergence_bars_what_would_flatter():
     base = [2.0113, 2.0271, 2.0037, 2.0191]
     suite = Suite().arch("base", base).arch("good", [1.0123, 1.0311, 1, None]).arch("bad", [3.0123, 3.0311, 3, None])
     found = verdicts(suite)
-    assert (found["good"].verdict, why(found["good"]), found["good"].difference.interval) == (
-        "no verdict",
-        "a seed diverged",
-        None,
-    )
+    good = found["good"]
+    assert (good.verdict, why(good), good.difference) == ("no verdict", "a seed diverged", None)
     assert found["bad"].verdict == "worse"
     assert winners(suite) == set()
     lucky = verdicts(Suite().arch("base", [1.0123, 1.0311, 1, None]).arch("b", base))["b"]

@@ -17,7 +17,7 @@ SHARE = STEPS / 1000
 SMOOTH = 1.5 + 0.5 * SHARE**-0.3
 
 
-def sliced(on_repeats, on_new):
+def sliced(on_repeats, on_new, *, diverged=0):
     quantities = {"slices": {"metric": "slices", "label": "Loss", "better": "lower"}}
     suite, rng = Suite(metrics=["loss", "slices"], quantities=quantities), np.random.default_rng(0)
     for label, (repeat, new) in {"a": (0.8, 1.4), "b": (0.8 + on_repeats, 1.4 + on_new)}.items():
@@ -28,6 +28,8 @@ def sliced(on_repeats, on_new):
             profiles = {"test_loss.by_position": {"over": "position", "at": [1, 8], "values": [b, a]}}
             details = {"slices": {"shares": {"repeat": 0.1, "new": 0.9}}, "profiles": profiles}
             suite.cell("train", seed, values=values, details=details)
+    for seed in range(4, 4 + diverged):
+        suite.run(seed, None)
     return Findings(read_results(suite.results()))
 
 
@@ -46,6 +48,12 @@ def test_the_slices_add_up_and_the_sentence_names_the_planted_one(on_repeats, on
     assert words in found["answers"][0]["sentence"]
     total = sum(part["share"] * part["difference"] for part in found["slices"])
     assert total == pytest.approx(found["verdicts"][0]["difference"])
+
+
+def test_the_surviving_seeds_of_a_row_without_a_verdict_are_not_split():
+    found = as_json(sliced(-0.3, -0.1, diverged=2))
+    assert (found["verdicts"][0]["verdict"], found["verdicts"][0]["difference"]) == ("no verdict", None)
+    assert found["slices"] == []
 
 
 def test_a_profile_has_its_difference_at_each_place():

@@ -95,7 +95,7 @@ def difference_label(study: Study, metric: str) -> str:
 
 
 def difference_item(found: Comparison | None) -> Item:
-    return measured(found.difference if found and not found.is_of_survivors else None, signed=True)
+    return measured(found.difference if found else None, signed=True)
 
 
 def verdict_item(row: Row, found: Comparison | None) -> Item:

@@ -74,15 +74,15 @@ def difference_plot(findings: Findings) -> Plot:
     study, metric = findings.study, findings.score.metric
     rows = [row for row in headline_rows(findings) if row in findings.comparisons][:MOST_LINES]
     marks = [guide("", float(is_ratio(study, metric)))]
-    lost = [row for row in rows if findings.comparisons[row].is_of_survivors]
     for row in rows:
         difference = findings.comparisons[row].difference
-        if difference and row not in lost:
+        if difference:
             marks.append(estimate_mark(row.arch, "dot", headline_name(findings, row), difference))
     label, ranged = difference_label(study, metric), any(mark.low is not None for mark in marks)
     where = " at the largest size and budget" if any(len(ladder.rows) > 1 for ladder in findings.ladders) else ""
     caption = f"{label} to {reference_name(rows)}{where}" + (f", with {conditions.widened(study)}." if ranged else ".")
-    caption += f" Left out, since seeds were lost: {arch_names(lost)}." if lost else ""
+    left_out = arch_names(row for row in rows if findings.comparisons[row].difference is None)
+    caption += left_out and f" Left out, with no verdict: {left_out}."
     ranks = any(found.verdict in ("better", "worse") for found in findings.comparisons.values())
     panel = Panel(
         marks, "", label, y_log=is_ratio(study, metric), better=study.quantity(metric).better if ranks else None
