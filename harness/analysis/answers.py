@@ -179,7 +179,7 @@ def _trend(change: Estimate | None) -> Trend:
 def _winners(table: VerdictTable, score: Score) -> set[Row]:
     groups = defaultdict(list)
     for comparison in table.comparisons.values():
-        if comparison.difference:
+        if comparison.difference or comparison.doubt:
             groups[comparison.against].append(comparison)
     winners = set()
     for reference, group in groups.items():
