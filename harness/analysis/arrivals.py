@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 
 from harness.analysis.comparable import obstacle
+from harness.analysis.doubts import lost_seeds
 from harness.analysis.stats import Estimate, estimate
 from harness.runs.table import Row, Run, Study
 from harness.suite.presentation import Axis
@@ -16,12 +17,13 @@ LEAST_POINTS = 4  # of a curve that is read between its points
 @dataclass(frozen=True)
 class Arrival:
     target: float
-    reached: int  # of its finished runs
+    reached: int
+    runs: int  # with those that diverged or failed, which do not reach it
     spent: dict[Axis, Estimate]  # by then; empty unless every run reached it
 
 
 def arrivals(study: Study) -> dict[Row, Arrival]:
-    """The target is the one given, or else the worst final value among rows that are compared, which all reach."""
+    """The target is the one given, or else the worst final value among the rows compared that lost no seed."""
     better = study.quantity(study.curve).better
     if better is None:
         return {}
@@ -29,13 +31,15 @@ def arrivals(study: Study) -> dict[Row, Arrival]:
     for reference in (row for row in study.rows if row.reference is None):
         group = [row for row in study.rows if reference in (row, row.reference)]
         curves = {row: _curves(row, study.curve, sign) for row in group if not obstacle(row, reference, study.curve)}
-        ends = [values[-1] for own in curves.values() for _, _, values in own]
-        if not ends:
+        ends = [
+            values[-1] for row, own in curves.items() if not any(lost_seeds(row, study.curve)) for *_, values in own
+        ]
+        if not ends and study.setup.target is None:
             continue
         target = max(ends) if study.setup.target is None else sign * study.setup.target
         for row, own in curves.items():
             if own:
-                found[row] = _arrival(own, target, sign, study.setup.analysis.alpha)
+                found[row] = _arrival(row, own, target, sign)
     return found
 
 
@@ -53,7 +57,8 @@ def _curves(row: Row, name: str, sign: int) -> list[tuple[Run, np.ndarray, np.nd
     return curves
 
 
-def _arrival(curves: list[tuple[Run, np.ndarray, np.ndarray]], target: float, sign: int, alpha: float) -> Arrival:
+def _arrival(row: Row, curves: list[tuple[Run, np.ndarray, np.ndarray]], target: float, sign: int) -> Arrival:
+    runs = len(curves) + len(row.runs_that("diverged")) + len(row.runs_that("failed"))
     crossings = []
     for run, steps, values in curves:
         if values.min() <= target:
@@ -64,6 +69,6 @@ def _arrival(curves: list[tuple[Run, np.ndarray, np.ndarray]], target: float, si
     for axis in get_args(Axis):
         amounts = [run.spent(axis, [step]) for run, step in crossings]
         known = [float(amount[0]) for amount in amounts if amount is not None]
-        if len(known) == len(curves) and (found := estimate(known, alpha)):
+        if len(known) == runs and (found := estimate(known, row.setup.analysis.alpha)):
             spent[axis] = found
-    return Arrival(sign * target, len(crossings), spent)
+    return Arrival(sign * target, len(crossings), runs, spent)

@@ -110,3 +110,18 @@ def test_the_time_to_a_target_is_read_between_the_logged_points():
     found = Findings(Study(slow.setup, [slow, fast], "loss", curve="loss")).arrivals
     assert (found[fast].target, found[slow].spent["steps"].value) == (3, 1000)
     assert found[fast].spent["time"].value == pytest.approx(1250)
+
+
+def test_a_row_that_lost_a_seed_neither_sets_the_target_nor_reaches_it_on_its_other_seeds():
+    def run(slope):
+        return Run("", series={"loss": series(4 - slope * SHARE)})
+
+    whole = Row(planted.setup(), "a", runs={0: run(1), 1: run(1)})
+    fragile = Row(planted.setup(), "b", reference=whole, runs={0: run(2), 1: run(0.5), 2: Run("", "diverged")})
+    lucky = Row(planted.setup(), "c", reference=whole, runs={0: run(2), 1: Run("", "diverged")})
+    found = Findings(Study(whole.setup, [whole, fragile, lucky], "loss", curve="loss")).arrivals
+    assert found[whole].target == 3
+    assert [(found[row].reached, found[row].runs, found[row].spent) for row in (fragile, lucky)] == [
+        (1, 3, {}),
+        (1, 2, {}),
+    ]

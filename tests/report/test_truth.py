@@ -156,3 +156,14 @@ def test_the_report_holds_what_a_rerun_needs():
     assert "0" * 64 in facts["Data"]
     assert f"``````toml\n{source}``````" in report.text
     assert "&lt;/pre&gt;" in report.html
+
+
+def test_methods_say_which_row_or_rung_had_fewer_seeds():
+    rows = Suite(analysis=Analysis(looks=[2, 3])).arch("a", LOSSES).arch("b", LOWER[:2], most_seeds=2)
+    assert "limited to 2 for b." in Report(rows).methods()
+
+    rungs = Suite(analysis=Analysis(looks=[2, 3]))
+    for rung, most in enumerate([None, 2]):
+        for arch, losses in (("a", LOSSES), ("b", LOWER)):
+            rungs.arch(arch, losses[:most], point={"rung": rung}, most_seeds=most)
+    assert "limited to 2 at rung 1." in Report(rungs).methods()

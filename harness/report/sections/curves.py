@@ -93,7 +93,7 @@ def _arrival_table(findings: Findings) -> ReportTable:
         arrival = findings.arrivals[row]
         found = {
             "Target": plain(arrival.target),
-            "Runs that reach it": Item(f"{arrival.reached} of {len(row.finished)}"),
+            "Runs that reach it": Item(f"{arrival.reached} of {arrival.runs}"),
         }
         for axis, label in AXES.items():
             spent = arrival.spent.get(axis)
@@ -101,7 +101,7 @@ def _arrival_table(findings: Findings) -> ReportTable:
         return found
 
     rows = [row for row in headline_rows(findings) if row in findings.arrivals]
-    chosen = "" if study.setup.target is not None else " It is the worst final value of the runs compared."
+    chosen = "" if study.setup.target is not None else " It is the worst final value in the rows that lost no seed."
     caption = (
         f"What a run has spent when its {in_prose(study, study.curve)} first reaches the target.{chosen}"
         f" Means over runs, with {conditions.level(study)} intervals."

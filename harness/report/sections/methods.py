@@ -16,6 +16,7 @@ from harness.report.parts.featured import featured
 from harness.report.parts.numbers import count
 from harness.report.parts.tables import table_of
 from harness.report.parts.words import (
+    arch_name,
     arch_names,
     baseline_name,
     counted,
@@ -224,14 +225,24 @@ def _interim_analyses(study: Study) -> str:
     if not analysis.looks:
         return ""
     wide = f", or its interval reached beyond ±{100 * analysis.within:g}% of the score" if analysis.within else ""
-    most = {row.point.get("rung"): row.variant.most_seeds for row in study.rows if row.variant.most_seeds}
-    limits = listed(f"{seeds} at rung {rung}" for rung, seeds in most.items())
+    limits = listed(_seed_limits(study))
     return sentences(
         f"Interim analyses came after {listed(analysis.looks)} seeds, and seeds were added only where a verdict was"
         f" open{wide}.",
-        limits and f"They were limited beforehand to {limits}.",
+        limits and f"They were limited to {limits}.",
         "Each analysis has an equal share of the level, so the intervals are wider, and stay valid under this rule.",
     )
+
+
+def _seed_limits(study: Study) -> list[str]:
+    """The most seeds of each rung and each architecture that may not use all the suite's."""
+    most: dict[str, list[int]] = defaultdict(list)
+    for row in study.rows:
+        seeds = row.variant.most_seeds or len(study.setup.seeds)
+        if "rung" in row.point:
+            most[f"at rung {row.point['rung']}"].append(seeds)
+        most[f"for {arch_name(row)}"].append(seeds)
+    return [f"{max(seeds)} {where}" for where, seeds in most.items() if max(seeds) < len(study.setup.seeds)]
 
 
 def _savings(findings: Findings) -> str:
