@@ -136,10 +136,11 @@ def test_no_interval_or_mean_contradicts_its_verdict(stored):
     means = {(row["arch"], row["rung"], row["tokens_per_param"]): row["mean"] for row in stored["means"]}
     for row in stored["verdicts"]:
         place = row["rung"], row["tokens_per_param"]
+        if row["difference"] is not None:
+            assert row["difference"] == pytest.approx(means[row["arch"], *place] - means["transformer", *place])
         if row["low"] is None:
             assert row["verdict"] == "no verdict"
             continue
-        assert row["difference"] == pytest.approx(means[row["arch"], *place] - means["transformer", *place])
         shown = "better" if row["high"] < 0 else "worse" if row["low"] > 0 else "not resolved"
         assert row["verdict"] in (shown, "equivalent")
 
